@@ -1,0 +1,160 @@
+package limit
+
+// rate is a [Quota] in the units of the arithmetic.
+type rate struct {
+	events, window int64
+	// size is the most that can be in use at once.
+	size int64
+}
+
+func (a Algorithm) rate(q *Quota) rate {
+	r := rate{events: q.Events, window: max(int64(q.Window)/1000, 1), size: q.Events}
+	if a == TokenBucket && q.Events > 0 && q.Burst > 0 {
+		r.size = q.Burst
+	}
+	return r
+}
+
+// bucket is one key's counts under any algorithm. It is valid while its shard
+// is locked and no entry is removed.
+type bucket struct {
+	*entry
+	log       *eventLog
+	algorithm Algorithm
+}
+
+// advance moves the bucket to now, adopts the rate and returns what is in use.
+func (b bucket) advance(now int64, r rate) (used int64) {
+	switch b.algorithm {
+	case SlidingWindow:
+		return b.windowAdvance(now, r.window)
+	case TokenBucket:
+		return b.tokenAdvance(now, r.events, r.window)
+	default:
+		b.log.expire(now, min(b.window(), r.window))
+		b.setWindow(r.window)
+		return b.log.used()
+	}
+}
+
+// fallsTo returns when what is in use, now above target, first reaches it.
+func (b bucket) fallsTo(target int64) int64 {
+	switch b.algorithm {
+	case SlidingWindow:
+		return b.windowFallsTo(target)
+	case TokenBucket:
+		return b.tokenFallsTo(target)
+	default:
+		return b.log.fallsTo(target, b.window())
+	}
+}
+
+// idle reports whether forgetting the key would change no answer.
+func (b bucket) idle(now int64) bool {
+	if b.overUntil > now {
+		return false
+	}
+	switch b.algorithm {
+	case SlidingWindow:
+		return b.windowEmpty(now)
+	case TokenBucket:
+		return b.tokenEmpty(now)
+	default:
+		return b.log.empty(now, b.window())
+	}
+}
+
+// judge gives the charge its verdict on a cost and returns what is in use. It
+// spends nothing, but a key that is over starts its ban whatever its group does.
+func (b bucket) judge(now int64, c *Charge, r rate, cost int64) (used int64) {
+	if b.has(crossed) && b.idle(now) {
+		b.clear(crossed)
+	}
+	used = b.advance(now, r)
+	if used+cost > r.size || r.size == 0 || b.overUntil > now {
+		if b.judgeOver(now, c, r, cost, used) {
+			return used
+		}
+	}
+	b.pardon()
+	if 2*used <= r.size {
+		b.clear(crossed)
+	}
+	return used
+}
+
+// judgeOver refuses the charge if the key is banned or has no room.
+func (b bucket) judgeOver(now int64, c *Charge, r rate, cost, used int64) (over bool) {
+	passesAt := now
+	switch {
+	case cost > r.size || r.size == 0:
+		passesAt += r.window
+	case used+cost > r.size:
+		passesAt = b.fallsTo(r.size - cost)
+	}
+	ban := int64(c.Limiter.Ban) / 1000
+	bans := ban > 0 && !c.Limiter.CountOnly
+	verdict := OverRate
+	switch {
+	case bans && b.has(banned) && b.overUntil > now:
+		verdict = Banned
+	case passesAt == now:
+		return false
+	case bans:
+		b.set(banned)
+		b.overUntil = now + ban
+	default:
+		b.clear(banned)
+		b.overUntil = passesAt
+	}
+	c.refuse(verdict, duration(max(passesAt, b.overUntil)-now))
+	c.Crossed = b.cross()
+	return true
+}
+
+// spend adds the charge's cost and returns what is then in use.
+func (b bucket) spend(now int64, c *Charge, r rate, used int64) int64 {
+	if c.Cost == 0 || r.size == 0 {
+		return used
+	}
+	c.Spent, c.Receipt.At = true, max(now, b.start)
+	switch b.algorithm {
+	case SlidingWindow:
+		return used + b.windowSpend(c.Cost)
+	case TokenBucket:
+		return used + b.tokenSpend(c.Cost, used, r.size)
+	default:
+		c.Receipt.At = b.log.spend(now, c.Cost, r.size)
+		return b.log.used()
+	}
+}
+
+// report fills in what is left of the quota, and when there will be more.
+func (b bucket) report(now int64, c *Charge, r rate, used int64) {
+	if b.has(banned) {
+		return
+	}
+	c.Remaining = max(r.size-used, 0)
+	if c.Verdict == Within && used > 0 {
+		c.Reset = duration(b.fallsTo(min(used, r.size)-1) - now)
+	}
+}
+
+// refund takes back a charge that was spent. The event was admitted, so any
+// ban began after it, and is lifted if the same event would now pass.
+func (b bucket) refund(now int64, c *Charge) {
+	// A rate of no events leaves a token bucket at its own.
+	own := rate{window: b.window()}
+	b.advance(now, own)
+	switch b.algorithm {
+	case SlidingWindow:
+		b.windowRefund(c.Receipt.At, c.Cost)
+	case TokenBucket:
+		b.tokenRefund(c.Cost)
+	default:
+		b.log.refund(c.Receipt.At, c.Cost)
+	}
+	if b.advance(now, own)+c.Cost <= b.algorithm.rate(&c.Quota).size {
+		b.pardon()
+	}
+}

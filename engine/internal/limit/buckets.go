@@ -1,0 +1,225 @@
+package limit
+
+import "sync/atomic"
+
+// Buckets holds one limiter's counts and bans in memory, for a bounded number
+// of keys. It takes memory as it fills and runs no goroutine.
+type Buckets struct {
+	algorithm Algorithm
+	table
+	// records counts the live records of all logs, up to maxRecords.
+	records    atomic.Int64
+	maxRecords int64
+}
+
+// NewBuckets returns an empty table that holds up to maxKeys keys.
+func NewBuckets(a Algorithm, maxKeys int) *Buckets {
+	b := &Buckets{algorithm: a, maxRecords: MaxLogEvents}
+	b.init(maxKeys)
+	return b
+}
+
+// Len returns the number of keys held, idle ones not yet reclaimed included.
+func (b *Buckets) Len() int { return int(b.keys.Load()) }
+
+// The methods below need the lock of the shard that they are given.
+
+func (b *Buckets) bucket(s *shard, e *entry) bucket {
+	k := bucket{entry: e, algorithm: b.algorithm}
+	if b.algorithm == SlidingLog {
+		k.log = s.logs[e.fingerprint]
+	}
+	return k
+}
+
+// insert adds a key for which room has been claimed.
+func (b *Buckets) insert(s *shard, fingerprint uint64) *entry {
+	if b.algorithm == SlidingLog {
+		if s.logs == nil {
+			s.logs = make(map[uint64]*eventLog)
+		}
+		s.logs[fingerprint] = new(eventLog)
+	}
+	return s.insert(fingerprint)
+}
+
+// remove forgets a key and frees its room.
+func (b *Buckets) remove(s *shard, e *entry) {
+	b.unlink(s, e)
+	b.keys.Add(-1)
+}
+
+// unlink forgets a key and leaves its room claimed.
+func (b *Buckets) unlink(s *shard, e *entry) {
+	if b.algorithm == SlidingLog {
+		b.records.Add(-int64(len(s.logs[e.fingerprint].live())))
+		delete(s.logs, e.fingerprint)
+	}
+	s.remove(e)
+}
+
+// logged returns the number of records that the bucket holds.
+func (b bucket) logged() int {
+	if b.log == nil {
+		return 0
+	}
+	return len(b.log.live())
+}
+
+// recount books the records that a bucket gained or lost since it held before.
+func (b *Buckets) recount(k bucket, before int) {
+	if change := k.logged() - before; change != 0 {
+		b.records.Add(int64(change))
+		k.log.shrink()
+	}
+}
+
+// logFull reports whether the logs may take no more records. Events that race
+// in different shards can each add one past the cap.
+func (b *Buckets) logFull() bool {
+	return b.algorithm == SlidingLog && b.records.Load() >= b.maxRecords
+}
+
+// judge gives a charge its verdict on a cost. It pins the key's entry, making
+// one if there is room; settle must follow under the same lock.
+func (b *Buckets) judge(now int64, s *shard, fingerprint uint64, c *Charge, cost int64) {
+	e := s.find(fingerprint)
+	if e == nil {
+		if !b.makeRoom(now, s) {
+			b.judgeStranger(now, c, cost, true)
+			return
+		}
+		e = b.insert(s, fingerprint)
+	}
+	e.set(pinned)
+	k := b.bucket(s, e)
+	before := k.logged()
+	k.judge(now, c, b.algorithm.rate(&c.Quota), cost)
+	b.recount(k, before)
+	if c.Verdict == Within && b.logFull() {
+		if b.tidy(now, s, searchWhenFull); b.logFull() {
+			c.meetFullTable(c.Quota.Window)
+		}
+	}
+}
+
+// judgeStranger answers for a key that has no entry, and makes none.
+func (b *Buckets) judgeStranger(now int64, c *Charge, cost int64, full bool) {
+	e, r := blankEntry(0), b.algorithm.rate(&c.Quota)
+	k := bucket{entry: &e, log: new(eventLog), algorithm: b.algorithm}
+	k.judge(now, c, r, cost)
+	if full && c.Verdict == Within {
+		c.meetFullTable(c.Quota.Window)
+	}
+	if c.Verdict != NoRoom {
+		k.report(now, c, r, 0)
+	}
+}
+
+// settle ends what judge began: it spends if told to and reports the quota.
+func (b *Buckets) settle(now int64, s *shard, fingerprint uint64, c *Charge, spend, full bool) {
+	if spend && full {
+		spend = c.Limiter.WhenFull == Evict && b.evictFor(now, s, fingerprint, c.Cost)
+	}
+	e := s.find(fingerprint)
+	if e == nil {
+		return
+	}
+	k, r := b.bucket(s, e), b.algorithm.rate(&c.Quota)
+	before := k.logged()
+	used := k.advance(now, r)
+	if spend {
+		used = k.spend(now, c, r, used)
+	}
+	if c.Verdict != NoRoom {
+		k.report(now, c, r, used)
+	}
+	b.recount(k, before)
+}
+
+// unpin lets go of a key that judge pinned, and drops it if it holds nothing.
+func (b *Buckets) unpin(now int64, s *shard, fingerprint uint64) {
+	if e := s.find(fingerprint); e != nil {
+		e.clear(pinned)
+		if b.bucket(s, e).idle(now) {
+			b.remove(s, e)
+		}
+	}
+}
+
+// The methods below take the lock themselves.
+
+// takeTracked decides the commonest event with one lookup: a lone charge on a
+// key that already has a window or a token bucket. It reports whether it did.
+func (b *Buckets) takeTracked(now int64, c *Charge) bool {
+	fingerprint := c.Key.fingerprint()
+	s, r := b.shard(fingerprint), b.algorithm.rate(&c.Quota)
+	s.Lock()
+	e := s.find(fingerprint)
+	if e != nil {
+		k := bucket{entry: e, algorithm: b.algorithm}
+		used := k.judge(now, c, r, c.Cost)
+		if c.Verdict == Within || c.Limiter.CountOnly {
+			used = k.spend(now, c, r, used)
+		}
+		k.report(now, c, r, used)
+	}
+	s.Unlock()
+	return e != nil
+}
+
+// peek judges a copy of the key's bucket.
+func (b *Buckets) peek(now int64, c *Charge) {
+	fingerprint := c.Key.fingerprint()
+	s := b.shard(fingerprint)
+	s.Lock()
+	defer s.Unlock()
+	e := s.find(fingerprint)
+	if e == nil {
+		b.judgeStranger(now, c, c.Cost, (b.full() || b.logFull()) && !b.idleInReach(now, s))
+		return
+	}
+	entryCopy, logCopy := *e, eventLog{}
+	if log := b.bucket(s, e).log; log != nil {
+		logCopy = *log
+	}
+	k, r := bucket{&entryCopy, &logCopy, b.algorithm}, b.algorithm.rate(&c.Quota)
+	before := k.logged()
+	used := k.judge(now, c, r, c.Cost)
+	if c.Verdict == Within && b.logFull() && k.logged() == before && !b.idleInReach(now, s) {
+		c.meetFullTable(c.Quota.Window)
+	}
+	if c.Verdict != NoRoom {
+		k.report(now, c, r, used)
+	}
+}
+
+func (b *Buckets) refund(now int64, c *Charge) {
+	fingerprint := c.Key.fingerprint()
+	s := b.shard(fingerprint)
+	s.Lock()
+	defer s.Unlock()
+	e := s.find(fingerprint)
+	if e == nil {
+		return
+	}
+	k := b.bucket(s, e)
+	before := k.logged()
+	k.refund(now, c)
+	b.recount(k, before)
+	if k.idle(now) {
+		b.remove(s, e)
+	}
+}
+
+func (b *Buckets) reset(key Key) (found bool) {
+	fingerprint := key.fingerprint()
+	s := b.shard(fingerprint)
+	s.Lock()
+	defer s.Unlock()
+	e := s.find(fingerprint)
+	if e != nil {
+		b.remove(s, e)
+	}
+	return e != nil
+}

@@ -1,0 +1,95 @@
+package limit
+
+// Take puts one event to a group of limiters, all or nothing, and fills in
+// each charge's [Result].
+//
+// The event is admitted if every charge that is neither Shadow nor CountOnly is
+// Within. If it is not, nobody spends or holds. If it is, Shadow charges spend
+// only if all of them that could refuse are Within too. Either way, only a
+// limiter that is itself over starts its ban.
+//
+// A group in memory is decided in one atomic step and, up to 16 charges,
+// without allocating. Take keeps no reference to charges.
+func Take(now int64, charges []Charge) (admitted bool) {
+	stored := false
+	for i := range charges {
+		charges[i].Result = Result{}
+		stored = stored || charges[i].Limiter.Store != nil
+	}
+	if stored {
+		return takeWithStores(now, charges)
+	}
+	now = micros(now)
+	if len(charges) == 1 {
+		c := &charges[0]
+		if b := c.Limiter.Buckets; c.rated() && !c.capped() && b.algorithm != SlidingLog && b.takeTracked(now, c) {
+			return c.Verdict == Within || !c.enforces()
+		}
+	}
+	return !takeInMemory(now, charges, outcome{}, false).refused
+}
+
+// Peek gives the answer that [Take] would give to the charge alone, and changes
+// nothing. Remaining is what is left now. If the store does not answer, Peek
+// returns its error beside the answer of OnStoreError.
+func Peek(now int64, c *Charge) error {
+	c.Result = Result{}
+	var err error
+	if store := c.Limiter.Store; store != nil {
+		batch := []Charge{*c}
+		if err = store.Take(now, batch, true); err == nil {
+			c.Result = batch[0].Result
+			return nil
+		}
+		if !c.meetStoreError() {
+			return err
+		}
+	}
+	if c.rated() {
+		c.Limiter.Buckets.peek(micros(now), c)
+	}
+	if c.capped() {
+		c.Limiter.Slots.peek(c)
+	}
+	return err
+}
+
+// Refund gives back the cost of a charge that is Spent, to the window or log
+// record that it was counted in. It lifts a ban that began since, if the key
+// now has room for the same event. A second call does nothing.
+func Refund(now int64, c *Charge) {
+	if !c.Spent {
+		return
+	}
+	if c.Receipt.Remote {
+		c.Limiter.Store.Refund(*c)
+	} else {
+		c.Limiter.Buckets.refund(micros(now), c)
+	}
+	c.Spent = false
+}
+
+// Release frees the slot of a charge that is Holding. A second call does nothing.
+func Release(c *Charge) {
+	if !c.Holding {
+		return
+	}
+	if c.Receipt.Remote {
+		c.Limiter.Store.Release(*c)
+	} else {
+		c.Limiter.Slots.release(c.Key)
+	}
+	c.Holding = false
+}
+
+// Reset forgets a key's counts and ban, in memory and in the limiter's Store,
+// and reports whether either had any. Events in flight keep their slots.
+func Reset(l *Limiter, k Key) (found bool, err error) {
+	if l.Store != nil {
+		found, err = l.Store.Reset(l, k)
+	}
+	if l.Buckets != nil && l.Buckets.reset(k) {
+		found = true
+	}
+	return found, err
+}
