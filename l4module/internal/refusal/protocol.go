@@ -1,0 +1,58 @@
+package refusal
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+)
+
+// Protocol is a wire protocol in which a refusal can be explained.
+type Protocol string
+
+// The values of refuse_as.
+const (
+	Postgres   Protocol = "postgres"
+	MySQL      Protocol = "mysql"
+	ClickHouse Protocol = "clickhouse"
+)
+
+var conversations = map[Protocol]func(in io.Reader, out io.Writer, notice Notice) error{
+	Postgres:   refusePostgres,
+	MySQL:      refuseMySQL,
+	ClickHouse: refuseClickHouse,
+}
+
+var errOtherProtocol = errors.New("the client speaks another protocol")
+
+// ParseProtocol checks a value of refuse_as.
+func ParseProtocol(name string) (Protocol, error) {
+	if _, known := conversations[Protocol(name)]; !known {
+		return "", fmt.Errorf("refuse_as %q is not known: use %s, %s or %s", name, Postgres, MySQL, ClickHouse)
+	}
+	return Protocol(name), nil
+}
+
+// Notice is what a refused client is told.
+type Notice struct {
+	Message string
+	// OverLimit selects the protocol's "too many connections" error in place
+	// of its "not allowed" one.
+	OverLimit bool
+}
+
+// maxMessageBytes fits the 512-byte error buffer of MySQL clients.
+const maxMessageBytes = 500
+
+// line is the message as one line of valid UTF-8 that is safe in a terminal
+// and in a NUL-terminated field.
+func (n Notice) line() string {
+	line := strings.TrimSpace(strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, n.Message))
+	return strings.ToValidUTF8(line[:min(len(line), maxMessageBytes)], "")
+}

@@ -1,0 +1,117 @@
+package refusal
+
+import (
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// connect returns a loopback client, and the server's end of its connection.
+func connect(t *testing.T, sent string) (net.Conn, Conn) {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	client, err := net.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		t.Fatal(err)
+	}
+	server, err := listener.Accept()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { client.Close(); server.Close() })
+	_ = client.SetDeadline(time.Now().Add(30 * time.Second))
+	if _, err := io.WriteString(client, sent); err != nil {
+		t.Fatal(err)
+	}
+	return client, Conn{Stream: server, Socket: server}
+}
+
+func patientDoor(capacity int) *Door {
+	door := NewDoor(capacity)
+	door.timeout = time.Hour
+	return door
+}
+
+func wantReset(t *testing.T, client net.Conn) {
+	t.Helper()
+	if got, err := io.ReadAll(client); len(got) > 0 || !errors.Is(err, syscall.ECONNRESET) {
+		t.Errorf("read %q, %v; want a reset", got, err)
+	}
+}
+
+func wantEnd(t *testing.T, client net.Conn, want string) {
+	t.Helper()
+	if got, err := io.ReadAll(client); string(got) != want || err != nil {
+		t.Errorf("read %q, %v; want %q and an orderly end", got, err, want)
+	}
+}
+
+func TestReset(t *testing.T) {
+	client, server := connect(t, "")
+	server.Reset()
+	server.Socket.Close()
+	wantReset(t, client)
+}
+
+func TestCloseIsOrderlyOverUnreadBytes(t *testing.T) {
+	client, server := connect(t, "SSH-2.0-client\r\n")
+	_ = client.(*net.TCPConn).CloseWrite()
+	patientDoor(1).Close(server)
+	if n, _ := server.Socket.Read(make([]byte, 1)); n != 0 {
+		t.Error("unread bytes are left, so the close would be a reset")
+	}
+	server.Socket.Close()
+	wantEnd(t, client, "")
+}
+
+func TestSilentClientIsGivenUpOn(t *testing.T) {
+	door := NewDoor(1)
+	door.timeout = 10 * time.Millisecond
+	client, server := connect(t, "")
+	door.Explain(server, Postgres, Notice{Message: "no"})
+	wantEnd(t, client, "")
+}
+
+func TestReadingStopsAtTheLimit(t *testing.T) {
+	client, server := connect(t, startup+strings.Repeat("x", readLimit))
+	_ = client.(*net.TCPConn).CloseWrite()
+	patientDoor(1).Explain(server, Postgres, Notice{Message: "no"})
+	if left, err := io.ReadAll(server.Socket); len(left) != len(startup) {
+		t.Errorf("%d bytes left unread (%v), want %d", len(left), err, len(startup))
+	}
+	wantEnd(t, client, fatal28000)
+}
+
+func TestCrowdedDoorWaitsForNobodyElse(t *testing.T) {
+	door := patientDoor(1)
+	lingering, first := connect(t, startup)
+	left := make(chan struct{})
+	go func() {
+		door.Explain(first, Postgres, Notice{Message: "no"})
+		close(left)
+	}()
+	wantEnd(t, lingering, fatal28000)
+
+	client, server := connect(t, "")
+	door.Explain(server, Postgres, Notice{Message: "no"})
+	server.Socket.Close()
+	wantReset(t, client)
+
+	client, server = connect(t, "")
+	door.Close(server)
+	wantEnd(t, client, "")
+
+	lingering.Close()
+	<-left
+	client, server = connect(t, startup)
+	go door.Explain(server, Postgres, Notice{Message: "no"})
+	wantEnd(t, client, fatal28000)
+}

@@ -1,0 +1,230 @@
+package udpflow
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/mholt/caddy-l4/layer4"
+)
+
+// abandonFullQueue lets a first flow end with a full queue that it never read,
+// and returns a channel that is closed when the listener opens another flow.
+func abandonFullQueue(t *testing.T, adopted bool) <-chan struct{} {
+	var flows atomic.Int32
+	abandoned, served := make(chan struct{}), make(chan struct{})
+	server := listener{}.start(t, func(config context.Context, cx *layer4.Connection) {
+		switch flows.Add(1) {
+		case 1:
+			conn, _ := inspect(cx.Conn)
+			for conn.queue.Len() < conn.queue.Cap() {
+				time.Sleep(time.Millisecond)
+			}
+			time.Sleep(50 * time.Millisecond) // for the listener to pick up one more
+			if adopted {
+				adopt(config, cx, cx.Conn)
+			}
+			close(abandoned)
+		case 2:
+			close(served)
+		}
+	})
+	server.send(t, slices.Repeat([]string{"x"}, 6)...)
+	receive(t, abandoned)
+	server.send(t, "another client")
+	return served
+}
+
+func TestAdoptedFlowMayEndWithoutReading(t *testing.T) {
+	t.Parallel()
+	receive(t, abandonFullQueue(t, true))
+}
+
+func TestTrapFlowThatEndsWithoutReadingHangsTheListener(t *testing.T) {
+	t.Parallel()
+	for range 5 { // a starved listener may hear of the end first
+		select {
+		case <-abandonFullQueue(t, false):
+		case <-time.After(300 * time.Millisecond):
+			return
+		}
+	}
+	t.Error("caddy-l4 no longer hangs: Adopt and the manual's warning may go")
+}
+
+func TestTrapEmptyDatagramReadsAsEOF(t *testing.T) {
+	t.Parallel()
+	result := make(chan error, 1)
+	listener{idle: time.Hour}.start(t, func(_ context.Context, cx *layer4.Connection) {
+		_, err := cx.Read(make([]byte, maxDatagram))
+		result <- err
+	}).send(t, "")
+	if err := receive(t, result); !errors.Is(err, io.EOF) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// Reads return nothing and no error, so a matcher that reads spins for good.
+func TestTrapLongDatagramSeenByAMatcherIsNeverRead(t *testing.T) {
+	t.Parallel()
+	stuck := make(chan bool, 1)
+	listener{peek: 1}.start(t, func(_ context.Context, cx *layer4.Connection) {
+		n, err := cx.Read(make([]byte, maxDatagram))
+		stuck <- n == 0 && err == nil
+	}).send(t, strings.Repeat("x", 2049))
+	if !receive(t, stuck) {
+		t.Error("caddy-l4 now reads it: takeEarly's special case and the manual's warning may go")
+	}
+}
+
+func TestUnknownLayoutIsAnError(t *testing.T) {
+	type renamed struct {
+		net.Conn
+		readCh  chan int
+		closeCh chan int
+	}
+	if _, err := inspect(&renamed{readCh: make(chan int), closeCh: make(chan int)}); !errors.Is(err, errUnknownLayout) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// holder holds every flow in one pen, and reports each as it enters and leaves.
+func holder(pen *Pen, wait time.Duration) (handle script, entered, left chan struct{}) {
+	entered, left = make(chan struct{}, 1000), make(chan struct{}, 1000)
+	return func(config context.Context, cx *layer4.Connection) {
+		entered <- struct{}{}
+		var until time.Time
+		if wait > 0 {
+			until = time.Now().Add(wait)
+		}
+		pen.Hold(adopt(config, cx, cx.Conn), until)
+		left <- struct{}{}
+	}, entered, left
+}
+
+func TestHeldFlowSwallowsBurstsAndThePenIsBounded(t *testing.T) {
+	t.Parallel()
+	pen := NewPen(1)
+	handle, entered, left := holder(pen, 0)
+	server := listener{idle: time.Hour}.start(t, handle)
+	server.send(t, slices.Repeat([]string{"", "x", strings.Repeat("y", 3000)}, 10)...)
+	for len(pen.held) == 0 {
+		time.Sleep(time.Millisecond)
+	}
+
+	server.send(t, "finds the pen full")
+	receive(t, left)
+	if len(entered) != 2 || len(pen.held) != 1 {
+		t.Errorf("%d flows opened and %d are held, want 2 and 1", len(entered), len(pen.held))
+	}
+	server.stop()
+	receive(t, left)
+}
+
+func TestHoldEnds(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct{ wait, idle time.Duration }{
+		"when the wait is over":   {wait: 20 * time.Millisecond, idle: time.Hour},
+		"when the flow idles out": {idle: 20 * time.Millisecond},
+	} {
+		t.Run(name, func(t *testing.T) {
+			handle, _, left := holder(NewPen(1), tc.wait)
+			client := listener{idle: tc.idle}.start(t, handle).send(t, "x")
+			receive(t, left)
+			for start := time.Now(); len(left) == 0; time.Sleep(100 * time.Millisecond) {
+				if write(t, client, "x"); time.Since(start) > patience {
+					t.Fatal("the client never gets a new flow")
+				}
+			}
+		})
+	}
+}
+
+func TestOnEnd(t *testing.T) {
+	t.Parallel()
+	opened, ended := make(chan struct{}, 2), make(chan struct{}, 2)
+	server := listener{idle: time.Hour}.start(t, func(config context.Context, cx *layer4.Connection) {
+		adopt(config, cx, cx.Conn).OnEnd(func() { ended <- struct{}{} })
+		opened <- struct{}{}
+		_, _ = io.Copy(io.Discard, cx)
+	})
+	closing := server.send(t, "x")
+	server.send(t, "x")
+	receive(t, opened)
+	receive(t, opened)
+	if len(ended) > 0 {
+		t.Fatal("an open flow ended")
+	}
+	write(t, closing, "")
+	receive(t, ended)
+	server.stop()
+	receive(t, ended)
+}
+
+// everyOther admits the first datagram, the third and so on.
+func everyOther() func() bool {
+	refuse := true
+	return func() bool { refuse = !refuse; return !refuse }
+}
+
+func TestFilter(t *testing.T) {
+	t.Parallel()
+	long := strings.Repeat("0123456789", 800)
+	for name, tc := range map[string]struct {
+		peek, filters, readSize int
+		sent, want              []string
+	}{
+		"nothing prefetched":    {0, 1, maxDatagram, []string{"a", "b", long, "d", "e"}, []string{"a", long, "e"}},
+		"prefetched datagrams":  {5, 1, maxDatagram, []string{"aa", "bb", "cc", "d", "e"}, []string{"aa", "cc", "e"}},
+		"half a long datagram":  {3, 1, maxDatagram, []string{"a", "b", long, "d", "e"}, []string{"a", long, "e"}},
+		"a whole long datagram": {len(long), 1, maxDatagram, []string{long, "b", "c"}, []string{long, "c"}},
+		"empty datagrams":       {0, 1, maxDatagram, []string{"", "b", "c", "", "e"}, []string{"c", "e"}},
+		"short reads":           {0, 1, 2, []string{"abc", "def", "ghi"}, []string{"ab", "c", "gh", "i"}},
+		"two filters":           {2, 2, maxDatagram, []string{"a", "b", "c", "d", "e", "f", "g", "h", "i"}, []string{"a", "e", "i"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			read := make(chan string, 20)
+			listener{peek: tc.peek}.start(t, func(config context.Context, cx *layer4.Connection) {
+				flow := adopt(config, cx, cx.Conn)
+				for range tc.filters {
+					cx = flow.Filter(cx, everyOther())
+				}
+				for buffer := make([]byte, tc.readSize); ; {
+					n, err := cx.Read(buffer)
+					if err != nil {
+						return
+					}
+					read <- string(buffer[:n])
+				}
+			}).send(t, tc.sent...)
+			for i, want := range tc.want {
+				if got := receive(t, read); got != want {
+					t.Fatalf("read %d: %d bytes %.12q, want %d bytes %.12q", i, len(got), got, len(want), want)
+				}
+			}
+		})
+	}
+}
+
+func TestFilteredReadTimesOutThenIdlesOut(t *testing.T) {
+	t.Parallel()
+	errs := make(chan error, 2)
+	listener{idle: 200 * time.Millisecond}.start(t, func(config context.Context, cx *layer4.Connection) {
+		cx = adopt(config, cx, cx.Conn).Filter(cx, func() bool { return false })
+		for _, deadline := range []time.Time{time.Now().Add(10 * time.Millisecond), {}} {
+			_ = cx.SetReadDeadline(deadline)
+			_, err := cx.Read(make([]byte, 1))
+			errs <- err
+		}
+	}).send(t, "dropped")
+	if first, second := receive(t, errs), receive(t, errs); !errors.Is(first, os.ErrDeadlineExceeded) || !errors.Is(second, io.EOF) {
+		t.Errorf("got %v, then %v", first, second)
+	}
+}
