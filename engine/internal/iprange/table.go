@@ -1,0 +1,137 @@
+package iprange
+
+import (
+	"encoding/binary"
+	"iter"
+	"math/bits"
+	"net/netip"
+	"slices"
+)
+
+// Table is an immutable map from addresses to values. It stores only the
+// boundaries at which the value changes. A nil Table is empty.
+type Table struct {
+	v4 *table4
+	v6 *table6
+}
+
+type table4 struct {
+	starts index[uint32]
+	values packed
+}
+
+type table6 struct {
+	highs  index[uint64]
+	values packed
+	lows   []uint64 // nil when no boundary falls inside a /64
+}
+
+// Lookup returns the value of addr, or 0 if it has none or is invalid. An
+// IPv4-mapped address is IPv4, and a zone is ignored.
+func (t *Table) Lookup(addr netip.Addr) uint32 {
+	if t == nil {
+		return 0
+	}
+	if addr = addr.Unmap(); addr.Is4() {
+		if t.v4 == nil {
+			return 0
+		}
+		return t.v4.values.at(t.v4.starts.find(number4(addr)))
+	}
+	v6 := t.v6
+	// AsSlice stays on the stack, and avoids a copy that stalls As16.
+	b := addr.AsSlice()
+	if v6 == nil || len(b) != 16 {
+		return 0
+	}
+	hi, lo := binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:])
+	i := v6.highs.find(hi)
+	if v6.lows != nil && v6.highs.keys[i] == hi && v6.lows[i] > lo {
+		i = v6.searchBack(i, uint128{hi, lo})
+	}
+	return v6.values.at(i)
+}
+
+// searchBack finds the last boundary at or below addr, given one above it in
+// the same /64. That is nearly always close by, so the steps start small.
+func (t *table6) searchBack(above int, addr uint128) int {
+	below := above - 1
+	for step := 1; addr.less(t.start(below)); step *= 2 {
+		above, below = below, max(below-step, 0)
+	}
+	for above-below > 1 {
+		if middle := (above + below) / 2; addr.less(t.start(middle)) {
+			above = middle
+		} else {
+			below = middle
+		}
+	}
+	return below
+}
+
+func (t *table6) start(i int) uint128 {
+	if t.lows == nil {
+		return uint128{hi: t.highs.keys[i]}
+	}
+	return uint128{t.highs.keys[i], t.lows[i]}
+}
+
+// All yields the ranges that have a value, ascending and IPv4 first.
+// Neighbours with one value come as one range.
+func (t *Table) All() iter.Seq2[Range, uint32] {
+	return func(yield func(Range, uint32) bool) {
+		if t != nil && (t.v4 == nil || t.v4.each(yield)) && t.v6 != nil {
+			t.v6.each(yield)
+		}
+	}
+}
+
+func (t *table4) each(yield func(Range, uint32) bool) bool {
+	starts := t.starts.keys[:len(t.starts.keys)-window+1]
+	for i, first := range starts {
+		var end uint32
+		if i+1 < len(starts) {
+			end = starts[i+1]
+		}
+		if v := t.values.at(i); v != 0 && !yield(Range{addr4(first), addr4(end - 1)}, v) {
+			return false
+		}
+	}
+	return true
+}
+
+func (t *table6) each(yield func(Range, uint32) bool) {
+	count := len(t.highs.keys) - window + 1
+	for i := range count {
+		var end uint128
+		if i+1 < count {
+			end = t.start(i + 1)
+		}
+		if v := t.values.at(i); v != 0 && !yield(Range{t.start(i).addr6(), end.previous().addr6()}, v) {
+			return
+		}
+	}
+}
+
+// packed holds values in as few bytes each as the largest needs.
+type packed struct {
+	bytes []byte
+	width uint32
+	mask  uint32
+}
+
+// pack repeats the last value as padded repeats the last key.
+func pack(values []uint32) packed {
+	width := (bits.Len32(slices.Max(values)) + 7) / 8
+	count := len(values) + window - 1
+	out := make([]byte, count*width+4)
+	for i := range count {
+		binary.LittleEndian.PutUint32(out[i*width:], values[min(i, len(values)-1)])
+	}
+	return packed{out, uint32(width), 1<<(8*width) - 1}
+}
+
+func (p *packed) at(i int) uint32 {
+	i *= int(p.width)
+	return binary.LittleEndian.Uint32(p.bytes[i:i+4]) & p.mask
+}

@@ -1,0 +1,194 @@
+package source
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+	"weak"
+)
+
+// Info is what a parser says about a file.
+type Info struct {
+	Entries  int
+	Built    time.Time // zero: the file's modification time
+	Warnings []string  // logged once by each Set that takes this content
+}
+
+// Format says how to read one kind of file.
+type Format[T any] struct {
+	// ID names the kind, and every option that affects the other fields.
+	ID       string
+	MaxBytes int64
+	// Parse returns an immutable value. Its errors must name the file.
+	Parse func(path string, data []byte) (*T, Info, error)
+	// Vet, if set, may refuse a replacement that the watcher has parsed.
+	Vet func(old, replacement *T) error
+	// EmptyAfterGrace holds back a replacement that has no entries until it
+	// has stayed so for one more interval.
+	EmptyAfterGrace bool
+}
+
+// File is the parsed content of one file in one format.
+type File[T any] struct {
+	path     string
+	format   Format[T]
+	current  atomic.Pointer[parsed[T]]
+	modified time.Time
+	onChange []func()
+}
+
+type parsed[T any] struct {
+	value *T
+	info  Info
+	hash  uint64
+}
+
+// Current returns the last good content.
+func (f *File[T]) Current() *T { return f.current.Load().value }
+
+// Open reads path, unless s has it open in this format already. Content that
+// any live config has parsed is not parsed again. onChange, which may be nil,
+// runs on the watcher after Current has changed, and must not call Open.
+func Open[T any](s *Set, path string, w Watch, f Format[T], onChange func()) (*File[T], error) {
+	s.loading.Lock()
+	defer s.loading.Unlock()
+	id, now := identity(path), time.Now()
+	file, known := s.byPath[id]
+	if !known {
+		file = &watched{path: path, log: s.log.With("file", path)}
+	}
+	key := viewKey{format: f.ID, reloads: w.Interval > 0}
+	opened, ok := file.view(key).(*File[T])
+	if !ok {
+		opened = &File[T]{path: file.path, format: f}
+		if err := file.open(key, opened, now); err != nil {
+			return nil, err
+		}
+	}
+	if !known {
+		file.counters = s.counters(path)
+		s.byPath[id], s.files = file, append(s.files, file)
+	}
+	if onChange != nil {
+		opened.onChange = append(opened.onChange, onChange)
+	}
+	file.watch = Watch{shortest(file.watch.Interval, w.Interval), shortest(file.watch.MaxAge, w.MaxAge)}
+	s.publish(file, now)
+	return opened, nil
+}
+
+// shortest takes 0 to mean never.
+func shortest(a, b time.Duration) time.Duration {
+	if a == 0 || b == 0 {
+		return max(a, b)
+	}
+	return min(a, b)
+}
+
+// view is a File of any type.
+type view interface {
+	maxBytes() int64
+	// take parses c and makes it current, unless that would empty the file
+	// and mayEmpty is false.
+	take(c content, mayEmpty bool) (outcome, error)
+	describe() (info Info, timestamp time.Time)
+	notify() error
+}
+
+type outcome int
+
+const (
+	unchanged outcome = iota
+	heldBack
+	replaced
+	emptied
+)
+
+func (f *File[T]) maxBytes() int64 { return f.format.MaxBytes }
+
+func (f *File[T]) take(c content, mayEmpty bool) (result outcome, err error) {
+	defer recoverInto(&err, f.path)
+	old := f.current.Load()
+	if old != nil && old.hash == c.hash {
+		f.modified = c.modified
+		return unchanged, nil
+	}
+	if err := checkSize(f.path, c.size, f.format.MaxBytes); err != nil {
+		return unchanged, err
+	}
+	next, err := f.parse(c)
+	if err != nil {
+		return unchanged, err
+	}
+	result = replaced
+	if old != nil && f.format.Vet != nil {
+		if err := f.format.Vet(old.value, next.value); err != nil {
+			return unchanged, err
+		}
+	}
+	if old != nil && f.format.EmptyAfterGrace && next.info.Entries == 0 && old.info.Entries > 0 {
+		if !mayEmpty {
+			return heldBack, nil
+		}
+		result = emptied
+	}
+	f.current.Store(next)
+	f.modified = c.modified
+	return result, nil
+}
+
+func (f *File[T]) describe() (Info, time.Time) {
+	info := f.current.Load().info
+	if info.Built.IsZero() {
+		return info, f.modified
+	}
+	return info, info.Built
+}
+
+func (f *File[T]) notify() (all error) {
+	for _, onChange := range f.onChange {
+		call := func() (err error) {
+			defer recoverInto(&err, f.path)
+			onChange()
+			return nil
+		}
+		all = errors.Join(all, call())
+	}
+	return all
+}
+
+func recoverInto(err *error, path string) {
+	if cause := recover(); cause != nil {
+		*err = fmt.Errorf("%s: internal fault while loading the file: %v", path, cause)
+	}
+}
+
+// parsedFiles maps a parsedKey[T] to a weak.Pointer[parsed[T]]. Being weak, it
+// needs no release: content goes when the last config that uses it does.
+var parsedFiles sync.Map
+
+type parsedKey[T any] struct {
+	format, path string
+	hash         uint64
+}
+
+func (f *File[T]) parse(c content) (*parsed[T], error) {
+	key := parsedKey[T]{f.format.ID, f.path, c.hash}
+	if held, ok := parsedFiles.Load(key); ok {
+		if p := held.(weak.Pointer[parsed[T]]).Value(); p != nil {
+			return p, nil
+		}
+	}
+	value, info, err := f.format.Parse(f.path, c.data)
+	if err != nil {
+		return nil, err
+	}
+	p := &parsed[T]{value, info, c.hash}
+	held := weak.Make(p)
+	parsedFiles.Store(key, held)
+	runtime.AddCleanup(p, func(key parsedKey[T]) { parsedFiles.CompareAndDelete(key, held) }, key)
+	return p, nil
+}
