@@ -16,7 +16,7 @@ func (a Algorithm) rate(q *Quota) rate {
 }
 
 // bucket is one key's counts under any algorithm. It is valid while its shard
-// is locked and no entry is removed.
+// is locked and no entry is inserted or removed.
 type bucket struct {
 	*entry
 	log       *eventLog
@@ -138,6 +138,31 @@ func (b bucket) report(now int64, c *Charge, r rate, used int64) {
 	if c.Verdict == Within && used > 0 {
 		c.Reset = duration(b.fallsTo(min(used, r.size)-1) - now)
 	}
+}
+
+// spendIfPlain is judge, spend and report in short, for a window or token bucket
+// that has room and has not been over. It reports whether that was so.
+func (b bucket) spendIfPlain(now int64, c *Charge, r rate) bool {
+	if b.has(crossed|banned) || c.Cost == 0 {
+		return false
+	}
+	var used, moreAt int64
+	if b.algorithm == SlidingWindow {
+		if used = b.windowAdvance(now, r.window) + c.Cost; used > r.size {
+			return false
+		}
+		b.count += uint32(c.Cost)
+		moreAt = b.windowFallsTo(used - 1)
+	} else {
+		if used = b.tokenAdvance(now, r.events, r.window) + c.Cost; used > r.size {
+			return false
+		}
+		b.count += uint32(c.Cost)
+		moreAt = b.tokenFallsTo(used - 1)
+	}
+	c.Spent, c.Receipt.At = true, max(now, b.start)
+	c.Remaining, c.Reset = r.size-used, duration(moreAt-now)
+	return true
 }
 
 // refund takes back a charge that was spent. The event was admitted, so any

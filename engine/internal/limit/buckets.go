@@ -155,17 +155,19 @@ func (b *Buckets) takeTracked(now int64, c *Charge) bool {
 	fingerprint := c.Key.fingerprint()
 	s, r := b.shard(fingerprint), b.algorithm.rate(&c.Quota)
 	s.Lock()
-	e := s.find(fingerprint)
-	if e != nil {
-		k := bucket{entry: e, algorithm: b.algorithm}
-		used := k.judge(now, c, r, c.Cost)
-		if c.Verdict == Within || c.Limiter.CountOnly {
-			used = k.spend(now, c, r, used)
+	position := s.position(fingerprint)
+	if position >= 0 {
+		k := bucket{entry: &s.entries[position], algorithm: b.algorithm}
+		if !k.spendIfPlain(now, c, r) {
+			used := k.judge(now, c, r, c.Cost)
+			if c.Verdict == Within || c.Limiter.CountOnly {
+				used = k.spend(now, c, r, used)
+			}
+			k.report(now, c, r, used)
 		}
-		k.report(now, c, r, used)
 	}
 	s.Unlock()
-	return e != nil
+	return position >= 0
 }
 
 // peek judges a copy of the key's bucket.

@@ -224,8 +224,9 @@ func TestShardAgainstMap(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
 	s, want := &shard{share: 300}, map[uint64]uint32{}
 	for i := range uint32(100_000) {
-		// Few distinct links, at both ends of the index, make long runs that wrap.
-		fingerprint := random.Uint64N(40)<<16 | uint64(uint16(random.IntN(16)*400-3200))
+		// Few distinct tags make many false matches.
+		n := random.Uint64N(640)
+		fingerprint := Key{Lo: n}.fingerprint()&^0xff | n%3
 		e := s.find(fingerprint)
 		if count, ok := want[fingerprint]; ok != (e != nil) || ok && e.count != count || s.len != len(want) {
 			t.Fatalf("step %d: found %+v of %d, want count %d of %d", i, e, s.len, count, len(want))

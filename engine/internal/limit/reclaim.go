@@ -12,33 +12,39 @@ const (
 	searchPerSweep  = 256
 )
 
+// searchPause is the microseconds between long searches that find nothing, so
+// that a flood of new keys does not pay for one with every event.
+const searchPause = 1000
+
 // Sweep reclaims the keys that are idle at now and the memory they took. It
 // locks a small part of the table at a time.
 func (b *Buckets) Sweep(now int64) {
 	now = micros(now)
 	for i := range b.shards {
 		if s := b.shards[i].Load(); s != nil {
-			for position := math.MaxInt; position > 0; {
-				position = b.sweepBelow(now, s, position)
+			for position, more := 0, true; more; {
+				position, more = b.sweepFrom(now, s, position)
 			}
 		}
 	}
 }
 
-// sweepBelow sweeps one batch of entries below a position and returns where it
-// stopped. Removal only moves entries down, so going downwards misses none.
-func (b *Buckets) sweepBelow(now int64, s *shard, position int) int {
+// sweepFrom sweeps one batch of entries and returns where to go on. An entry
+// that an insert moves meanwhile may be left for the next sweep.
+func (b *Buckets) sweepFrom(now int64, s *shard, position int) (next int, more bool) {
 	s.Lock()
 	defer s.Unlock()
-	position = min(position, s.len)
-	for stop := max(position-searchPerSweep, 0); position > stop; {
-		position--
-		b.reclaim(now, s, s.at(position))
+	size := len(s.entries)
+	for stop := min(position+searchPerSweep, size); position < stop; position++ {
+		if s.taken(position) && b.reclaim(now, s, &s.entries[position]) && len(s.entries) != size {
+			// The shard shrank, which moved every entry.
+			return 0, true
+		}
 	}
 	if s.len == 0 {
-		s.index, s.chunks, s.logs = nil, nil, nil
+		s.tags, s.entries, s.logs = nil, nil, nil
 	}
-	return position
+	return position, position < len(s.entries)
 }
 
 // reclaim removes an idle entry and reports whether it did. From a log that
@@ -63,30 +69,37 @@ func (b *Buckets) reclaim(now int64, s *shard, e *entry) bool {
 // tidy reclaims what it can of the shard's next few entries.
 func (b *Buckets) tidy(now int64, s *shard, entries int) {
 	for range min(entries, s.len) {
-		if s.tidyAt <= 0 || s.tidyAt > s.len {
-			s.tidyAt = s.len
-		}
-		s.tidyAt--
-		b.reclaim(now, s, s.at(s.tidyAt))
+		s.tidyAt = s.after(s.tidyAt)
+		b.reclaim(now, s, &s.entries[s.tidyAt])
 	}
 }
 
 // makeRoom claims room for a new key, and reports whether there was any.
 func (b *Buckets) makeRoom(now int64, s *shard) bool {
-	b.tidy(now, s, searchPerInsert)
-	if b.claim() {
+	if b.tidy(now, s, searchPerInsert); b.claim() {
 		return true
 	}
-	b.tidy(now, s, searchWhenFull)
-	return b.claim()
+	if now < s.searchAt {
+		return false
+	}
+	if b.tidy(now, s, searchWhenFull); b.claim() {
+		return true
+	}
+	if s.len > searchWhenFull {
+		s.searchAt = now + searchPause
+	}
+	return false
 }
 
 // idleInReach reports whether makeRoom would find an idle key.
 func (b *Buckets) idleInReach(now int64, s *shard) bool {
-	position := min(s.tidyAt, s.len)
-	for range min(searchPerInsert+searchWhenFull, s.len) {
-		position = (position + s.len - 1) % s.len
-		if b.bucket(s, s.at(position)).idle(now) {
+	reach, position := searchPerInsert, s.tidyAt
+	if now >= s.searchAt {
+		reach += searchWhenFull
+	}
+	for range min(reach, s.len) {
+		position = s.after(position)
+		if b.bucket(s, &s.entries[position]).idle(now) {
 			return true
 		}
 	}
@@ -100,7 +113,7 @@ func (b *Buckets) evictFor(now int64, s *shard, fingerprint uint64, cost int64) 
 	if tracked && !b.logFull() {
 		return true
 	}
-	victim := b.victim(now, s, cost)
+	victim := b.victim(now, s, fingerprint, cost)
 	if victim == nil {
 		return false
 	}
@@ -113,11 +126,11 @@ func (b *Buckets) evictFor(now int64, s *shard, fingerprint uint64, cost int64) 
 	return !b.logFull()
 }
 
-// victim picks the key that is cheapest to forget: the next in turn that has
-// used no more than the newcomer will, or else the lightest in reach. The
-// newest key is always in reach. In a flood that is one of the flood's own, so
-// the flood replaces itself and not the keys that are limited.
-func (b *Buckets) victim(now int64, s *shard, cost int64) *entry {
+// victim picks the key that is cheapest to forget: the first from the newcomer's
+// place on that has used no more than the newcomer will, or else the lightest
+// in reach. The newest key is always in reach. In a flood that is one of the
+// flood's own, so the flood replaces itself and not the keys that are limited.
+func (b *Buckets) victim(now int64, s *shard, newcomer uint64, cost int64) *entry {
 	var lightest *entry
 	least := int64(math.MaxInt64)
 	consider := func(e *entry) {
@@ -125,16 +138,16 @@ func (b *Buckets) victim(now int64, s *shard, cost int64) *entry {
 			lightest, least = e, weight
 		}
 	}
+	group, _ := s.groupsOf(newcomer)
+	position := group*groupLen - 1
 	for range min(searchForVictim, s.len) {
-		if s.evictAt++; s.evictAt >= s.len {
-			s.evictAt = 0
-		}
-		if consider(s.at(s.evictAt)); least <= cost {
+		position = s.after(position)
+		if consider(&s.entries[position]); least <= cost {
 			return lightest
 		}
 	}
-	if s.len > 0 {
-		consider(s.at(s.len - 1))
+	if newest := s.find(s.newest); newest != nil {
+		consider(newest)
 	}
 	return lightest
 }

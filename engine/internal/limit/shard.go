@@ -1,160 +1,177 @@
 package limit
 
-import "sync"
+import (
+	"math/bits"
+	"math/rand/v2"
+	"slices"
+	"sync"
+)
 
-// chunkLen entries fill one of the allocator's size classes exactly.
-const chunkLen = 16
+const (
+	// groupLen entries share one word of tags.
+	groupLen = 8
+	eachByte = 0x0101010101010101
+	// maxMoves bounds the entries that one insert displaces before it grows the shard.
+	maxMoves = 200
+)
 
-const minIndexLen = 8
-
-// shard is a hash table under one lock. Entries are packed at positions 0 to
-// len-1, in small chunks, so growth copies none and a scan meets no gaps.
+// shard is a cuckoo hash table under one lock: an entry is in one of two groups
+// that its fingerprint names. That works at over 90% load with no tombstones,
+// and as the tags are small enough to stay cached, a lookup waits for memory
+// once. Inserting or removing may move any entry.
 type shard struct {
 	sync.Mutex
-	// index is open-addressed with linear probing.
-	index  []link
-	chunks []*[chunkLen]entry
-	len    int
+	// tags has a byte for each entry, zero where the entry is free.
+	tags    []uint64
+	entries []entry
+	len     int
 
 	order uint64
 	// share is how many keys to expect when the table is full.
 	share int
-	// tidyAt and evictAt are where the next scans go on from.
-	tidyAt, evictAt int
+	// tidyAt is where the search for idle keys goes on from, and searchAt is
+	// when a long search is next worth making.
+	tidyAt   int
+	searchAt int64
+	// newest is the fingerprint that was inserted last.
+	newest uint64
 	// logs holds the events of a SlidingLog, by fingerprint.
 	logs map[uint64]*eventLog
 	// The padding gives each shard whole cache lines.
-	_ [24]byte
+	_ [16]byte
 }
 
-// link is a fingerprint's low 16 bits above its entry's position plus one;
-// zero is a free place. Those bits also choose the link's home in the index,
-// so the index can be rebuilt without reading an entry.
-type link uint32
+func tagOf(fingerprint uint64) uint64 { return max(fingerprint&0xff, 1) }
 
-func newLink(fingerprint uint64, position int) link {
-	return link(fingerprint)<<16 | link(position+1)
+// groupsOf uses bits that chose neither the tag nor the shard.
+func (s *shard) groupsOf(fingerprint uint64) (first, second int) {
+	groups := uint64(len(s.tags))
+	return int(fingerprint >> 8 & 0xfffff * groups >> 20), int(fingerprint >> 28 & 0xfffff * groups >> 20)
 }
 
-func (l link) position() int       { return int(l&0xffff) - 1 }
-func (l link) home(places int) int { return int(l>>16) * places >> 16 }
-
-func (s *shard) at(position int) *entry {
-	return &s.chunks[uint(position)/chunkLen][uint(position)%chunkLen]
+// zeroBytes sets the top bit of each byte of a word that is zero.
+func zeroBytes(word uint64) uint64 {
+	const low = 0x7f * eachByte
+	return ^(word&low + low | word | low)
 }
 
-func (s *shard) next(place int) int {
-	if place++; place == len(s.index) {
-		return 0
+// position returns where the fingerprint's entry is, or -1.
+func (s *shard) position(fingerprint uint64) int {
+	if s.len == 0 {
+		return -1
 	}
-	return place
+	first, second := s.groupsOf(fingerprint)
+	tag := tagOf(fingerprint) * eachByte
+	// Matches in both groups share a word, so no branch has to guess the group.
+	matches := zeroBytes(s.tags[first]^tag)>>1 | zeroBytes(s.tags[second]^tag)
+	for ; matches != 0; matches &= matches - 1 {
+		bit := bits.TrailingZeros64(matches)
+		position := (first+(second-first)*(bit&1))*groupLen + bit>>3
+		if s.entries[position].fingerprint == fingerprint {
+			return position
+		}
+	}
+	return -1
 }
 
 // find returns the fingerprint's entry, or nil.
 func (s *shard) find(fingerprint uint64) *entry {
-	if s.len == 0 {
-		return nil
+	if position := s.position(fingerprint); position >= 0 {
+		return &s.entries[position]
 	}
-	want := link(fingerprint) << 16
-	for place := want.home(len(s.index)); ; place = s.next(place) {
-		l := s.index[place]
-		if l == 0 {
-			return nil
+	return nil
+}
+
+func (s *shard) taken(position int) bool {
+	return s.tags[position/groupLen]>>(position%groupLen*8)&0xff != 0
+}
+
+// after returns the next position that is taken, going round. There must be one.
+func (s *shard) after(position int) int {
+	for {
+		if position++; position >= len(s.entries) {
+			position = 0
 		}
-		if l^want <= 0xffff {
-			if e := s.at(l.position()); e.fingerprint == fingerprint {
-				return e
-			}
+		if s.taken(position) {
+			return position
 		}
 	}
 }
 
-// insert adds an empty entry for a fingerprint that has none.
-func (s *shard) insert(fingerprint uint64) *entry {
-	if crowded(s.len+1, len(s.index)) {
-		s.reindex(s.len + 1)
-	}
-	if s.len == len(s.chunks)*chunkLen {
-		s.chunks = append(s.chunks, new([chunkLen]entry))
-	}
-	s.addLink(newLink(fingerprint, s.len))
-	e := s.at(s.len)
-	*e = blankEntry(fingerprint)
-	s.len++
-	return e
+func (s *shard) setTag(position int, tag uint64) {
+	word, shift := &s.tags[position/groupLen], position%groupLen*8
+	*word = *word&^(0xff<<shift) | tag<<shift
 }
 
 func blankEntry(fingerprint uint64) entry {
 	return entry{fingerprint: fingerprint, overUntil: never}
 }
 
-// remove deletes an entry by moving the last one into its position.
+// insert adds an empty entry for a fingerprint that has none.
+func (s *shard) insert(fingerprint uint64) *entry {
+	if s.len++; s.len*100 > len(s.entries)*97 {
+		s.grow()
+	}
+	s.place(blankEntry(fingerprint))
+	s.newest = fingerprint
+	return s.find(fingerprint)
+}
+
+// place puts an entry in the emptier of its groups. If both are full it takes
+// the position of another entry, which is placed in turn.
+func (s *shard) place(e entry) {
+	for moves := 1; ; moves++ {
+		group, other := s.groupsOf(e.fingerprint)
+		free, otherFree := zeroBytes(s.tags[group]), zeroBytes(s.tags[other])
+		if bits.OnesCount64(otherFree) > bits.OnesCount64(free) {
+			group, free = other, otherFree
+		}
+		position := group*groupLen + bits.TrailingZeros64(free)>>3
+		if free == 0 {
+			position = [2]int{group, other}[rand.N(2)]*groupLen + rand.N(groupLen)
+		}
+		s.setTag(position, tagOf(e.fingerprint))
+		if free != 0 {
+			s.entries[position] = e
+			return
+		}
+		e, s.entries[position] = s.entries[position], e
+		if moves%maxMoves == 0 {
+			s.grow()
+		}
+	}
+}
+
+// remove deletes an entry, and shrinks a shard that is mostly free.
 func (s *shard) remove(e *entry) {
-	place := s.placeOf(e)
-	position := s.index[place].position()
-	s.removeLink(place)
+	s.setTag(s.position(e.fingerprint), 0)
 	s.len--
-	if last := s.at(s.len); last != e {
-		s.index[s.placeOf(last)] = newLink(last.fingerprint, position)
-		*e = *last
-	}
-	// One spare chunk stays, so that a key which comes and goes allocates nothing.
-	if spare := len(s.chunks) - 1; spare*chunkLen >= s.len+chunkLen {
-		s.chunks[spare] = nil
-		s.chunks = s.chunks[:spare]
-	}
-	if len(s.index) > 8*(s.len+minIndexLen) {
-		s.reindex(s.len)
+	if len(s.entries) > 8*(s.len+groupLen) {
+		s.resize(2*s.len + groupLen)
 	}
 }
 
-func (s *shard) placeOf(e *entry) int {
-	want := link(e.fingerprint) << 16
-	place := want.home(len(s.index))
-	for s.index[place]^want > 0xffff || s.at(s.index[place].position()) != e {
-		place = s.next(place)
+// grow doubles the shard up to the size that its share needs, and past that
+// adds little, because a full table pays for whatever it does not use.
+func (s *shard) grow() {
+	size := len(s.entries)
+	if whenFull := s.share * 100 / 93; size+groupLen <= whenFull {
+		s.resize(min(2*size, whenFull))
+	} else {
+		s.resize(size + size/32 + groupLen)
 	}
-	return place
 }
 
-func (s *shard) addLink(l link) {
-	place := l.home(len(s.index))
-	for s.index[place] != 0 {
-		place = s.next(place)
-	}
-	s.index[place] = l
-}
-
-// removeLink frees a place and moves back the links that probed past it.
-func (s *shard) removeLink(hole int) {
-	distance := func(from, to int) int {
-		if to < from {
-			to += len(s.index)
-		}
-		return to - from
-	}
-	for place := s.next(hole); s.index[place] != 0; place = s.next(place) {
-		if l := s.index[place]; distance(l.home(len(s.index)), place) >= distance(hole, place) {
-			s.index[hole], hole = l, place
-		}
-	}
-	s.index[hole] = 0
-}
-
-func crowded(keys, places int) bool { return keys*5 > places*4 }
-
-// reindex sizes the index for a number of keys, with room to double. It stops
-// short of that where a full table would pay for room it cannot use.
-func (s *shard) reindex(keys int) {
-	places := max(keys*5/2, minIndexLen)
-	if whenFull := s.share*29/20 + minIndexLen; !crowded(keys, whenFull) {
-		places = min(places, whenFull)
-	}
-	old := s.index
-	s.index = make([]link, places)
-	for _, l := range old {
-		if l != 0 {
-			s.addLink(l)
+// resize makes room for at least size entries, and uses all that the allocator
+// rounds that up to.
+func (s *shard) resize(size int) {
+	old := shard{tags: s.tags, entries: s.entries}
+	entries := slices.Grow([]entry(nil), max((size+groupLen-1)/groupLen, 1)*groupLen)
+	s.tags = make([]uint64, cap(entries)/groupLen)
+	s.entries = entries[:len(s.tags)*groupLen]
+	for position := range old.entries {
+		if old.taken(position) {
+			s.place(old.entries[position])
 		}
 	}
 }

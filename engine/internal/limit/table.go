@@ -7,12 +7,11 @@ import (
 )
 
 // A table is split into shards of at least minShardKeys when full, so that
-// each holds close to its share, and of few enough keys to be reindexed
+// each holds close to its share, and of few enough keys to be rebuilt
 // without a pause.
 const (
-	minShardKeys = 1 << 10
+	minShardKeys = 1 << 12
 	maxShards    = 1 << 12
-	maxTableKeys = maxShards << 14
 )
 
 var (
@@ -39,7 +38,7 @@ type table struct {
 }
 
 func (t *table) init(maxKeys int) {
-	t.maxKeys = int64(min(maxKeys, maxTableKeys))
+	t.maxKeys = int64(maxKeys)
 	t.shards = make([]atomic.Pointer[shard], min(max(maxKeys/minShardKeys, 1), maxShards))
 }
 
@@ -53,7 +52,7 @@ func (t *table) shard(fingerprint uint64) *shard {
 
 func (t *table) makeShard(place *atomic.Pointer[shard]) *shard {
 	share := int(t.maxKeys) / len(t.shards)
-	place.CompareAndSwap(nil, &shard{order: shardsMade.Add(1), share: share})
+	place.CompareAndSwap(nil, &shard{order: shardsMade.Add(1), share: share, searchAt: never})
 	return place.Load()
 }
 
