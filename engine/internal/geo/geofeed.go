@@ -182,24 +182,27 @@ func compileFeed(path string, data []byte, maxEntries int) (*feed, source.Info, 
 	}
 	b := newFeedBuilder()
 	var bad badLines
+	split := splitCells
 	number := 0
 	for line := range strings.SplitSeq(string(data), "\n") {
 		number++
-		c := splitCells(line)
+		c := split(line)
 		if c == (cells{}) {
 			continue
 		}
 		r, problem := c.row()
-		switch {
-		case problem == noProblem:
-			if err := b.add(r); err != nil {
-				bad.add(number, line, err.Error)
+		if problem == badPrefix && len(b.seen) == 0 && number <= lastHeaderLine {
+			if named, ok := readHeader(line); ok {
+				split = named
+				bad.forgetTitles()
+				continue
 			}
-		case len(b.seen) == 0 && c.isHeader():
-			bad.forgetTitles()
-		default:
+		}
+		if problem != noProblem {
 			bad.add(number, line, func() string { return c.explain(problem) })
 			bad.addressed = bad.addressed || problem != badPrefix
+		} else if err := b.add(r); err != nil {
+			bad.add(number, line, err.Error)
 		}
 		if len(b.seen) > maxEntries || bad.count > maxEntries {
 			return nil, source.Info{}, fmt.Errorf("%s:%d: the geofeed is over the limit of %d entries; use a smaller one", path, number, maxEntries)

@@ -44,16 +44,6 @@ func isPadding(r rune) bool {
 	return r == '"' || r == '\'' || r == '\u200b' || unicode.IsSpace(r)
 }
 
-// isHeader recognises a row of column names, and Excel's "sep=;" line.
-func (c cells) isHeader() bool {
-	if strings.EqualFold(c.prefix, "sep=") {
-		return true
-	}
-	country := strings.ToLower(c.country)
-	namesCountry := strings.Contains(country, "country") || strings.Contains(country, "alpha2") || country == "cc"
-	return namesCountry && !strings.ContainsAny(c.prefix, ".:")
-}
-
 // problem is what is wrong with a line. It is not an error, because a file may
 // have millions of bad lines and only the first is described.
 type problem int

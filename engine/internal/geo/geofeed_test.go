@@ -167,8 +167,10 @@ func TestGeofeedsAsSpreadsheetsSaveThem(t *testing.T) {
 		"aligned":           swap(",", "\t, ", "\n", "\u00a0\n"),
 		"empty rows":        swap("\n", "\n,,,,\n\n"),
 		"second column":     "," + swap("\n", "\n,"),
-		"RFC header":        "ip_prefix,alpha2code,region,city,postal_code\n" + cleanFeed,
-		"title and header":  "Our networks,,,,\nExported 2026-03-01,,,,\n,,,,\nIP Prefix,Country Code,Region,City,ZIP\n" + cleanFeed,
+		"other columns": "City;Region code;Country name;Country code;Network\n\"Austin; Travis\";US-TX;United States;US;192.0.2.0/24\n" +
+			";;;;192.0.2.64/26\nSão Paulo;BR-SP;Brazil;BR;2001:db8::/32\n;;Namibia;NA;198.51.100.7\n",
+		"RFC header":       "ip_prefix,alpha2code,region,city,postal_code\n" + cleanFeed,
+		"title and header": "Our networks,,,,\nExported 2026-03-01,,,,\n,,,,\nIP Prefix,Country Code,Region,City,ZIP\n" + cleanFeed,
 	} {
 		t.Run(name, func(t *testing.T) {
 			cfg := newConfig(t)
@@ -243,6 +245,7 @@ func TestGeofeedEntriesAreLimited(t *testing.T) {
 func FuzzGeofeed(f *testing.F) {
 	f.Add(cleanFeed)
 	f.Add("Title\nprefix;country\n\"::/0\";\"us\";US-TX # note\n")
+	f.Add("city,country,ip\n\"a,b\",US,::1\n")
 	for line := range badFeedLines {
 		f.Add("203.0.113.0/24,FR\n" + line)
 	}

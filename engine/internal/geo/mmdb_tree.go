@@ -71,8 +71,8 @@ func embeddedIPv4(addr netip.Addr, end uint8) netip.Addr {
 
 // treeWalker flattens the search tree of a MaxMind DB file into ranges.
 //
-// The maxminddb iterator is several times slower, does not say where it skipped
-// an alias of the IPv4 tree, and may never end on a tree with joined branches.
+// The maxminddb iterator does not say where it skipped an alias of the IPv4
+// tree, and may never end on a tree with joined branches.
 type treeWalker struct {
 	nodes     []byte
 	nodeSize  int
