@@ -1,6 +1,9 @@
 package iprange
 
-import "slices"
+import (
+	"iter"
+	"slices"
+)
 
 // Builder compiles ranges that come in any order and may overlap. The zero
 // value is ready to use. Compiling leaves it unchanged.
@@ -33,6 +36,44 @@ func doubledIfFull[E span4 | span](s []E) []E {
 		return s
 	}
 	return slices.Grow(s, len(s))
+}
+
+// AddAll adds every range of other, with the value that revalue gives its own.
+func (b *Builder) AddAll(other *Builder, revalue func(uint32) uint32) {
+	b.v4, b.v6 = slices.Grow(b.v4, len(other.v4)), slices.Grow(b.v6, len(other.v6))
+	for _, s := range other.v4 {
+		b.v4 = append(b.v4, span4{s.first, s.last, revalue(s.value)})
+	}
+	for _, s := range other.v6 {
+		b.v6 = append(b.v6, span{s.first, s.last, revalue(s.value)})
+	}
+}
+
+// Len is the number of ranges added.
+func (b *Builder) Len() int { return len(b.v4) + len(b.v6) }
+
+// Overlapping yields the ranges that share an address with r, in the order
+// they were added. It looks at every range of r's family.
+func (b *Builder) Overlapping(r Range) iter.Seq2[Range, uint32] {
+	return func(yield func(Range, uint32) bool) {
+		switch first, last, is4, valid := r.numbers(); {
+		case !valid:
+		case is4:
+			for _, s := range b.v4 {
+				// One comparison, since either of two would be unpredictable.
+				overlaps := uint64(s.last)-first.lo <= last.lo-first.lo+uint64(s.last-s.first)
+				if overlaps && !yield(Range{addr4(s.first), addr4(s.last)}, s.value) {
+					return
+				}
+			}
+		default:
+			for _, s := range b.v6 {
+				if !s.last.less(first) && !last.less(s.first) && !yield(Range{s.first.addr6(), s.last.addr6()}, s.value) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // Narrowest compiles a table in which the narrowest range that holds an address

@@ -108,6 +108,7 @@ func (s *Set) Poll(now time.Time) {
 		s.epoch = now
 	}
 	var changed []view
+	var checked []*watched
 	for _, w := range s.files {
 		if w.watch == (Watch{}) || now.Before(w.due) {
 			continue
@@ -116,11 +117,19 @@ func (s *Set) Poll(now time.Time) {
 			changed = append(changed, w.check(now)...)
 		}
 		w.schedule(s.epoch, now)
-		s.publish(w, now)
+		checked = append(checked, w)
 	}
 	for _, v := range changed {
 		if err := v.notify(); err != nil {
 			s.log.Error("a reloaded file could not be applied", "error", err)
+		}
+	}
+	// Last, so that whoever sees a reload counted also sees its effect.
+	for _, w := range checked {
+		s.publish(w, now)
+		if w.toCount != nil {
+			w.toCount.Add(1)
+			w.toCount = nil
 		}
 	}
 }

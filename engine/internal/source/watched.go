@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -32,12 +33,14 @@ type watched struct {
 	views    []keyedView
 	due      time.Time
 
-	seen      version   // zero while the file cannot be read
-	seenAt    time.Time // when it was first seen so
-	trustStat bool      // an unchanged stat now means unchanged content
-	pending   bool      // seen is neither loaded nor refused yet
-	changes   int       // checks in a row that found a new version
+	seen       version   // zero while the file cannot be read
+	unreadable string    // why it cannot
+	seenAt     time.Time // when it was first seen so
+	trustStat  bool      // an unchanged stat now means unchanged content
+	pending    bool      // seen is neither loaded nor refused yet
+	changes    int       // checks in a row that found a new version
 
+	toCount     *atomic.Uint64 // the result of this poll, if it has one
 	lastError   string
 	warnedStale bool
 }
@@ -124,7 +127,13 @@ func (w *watched) maxBytes() (limit int64) {
 // check looks at the file once, and returns the views whose content it replaced.
 func (w *watched) check(now time.Time) []view {
 	current, err := w.observe()
-	if !current.same(w.seen) && (err == nil || w.seen.stat != nil) || errors.Is(err, errChanging) {
+	same, unreadable := current.same(w.seen), ""
+	if err != nil {
+		unreadable = err.Error()
+		same = unreadable == w.unreadable && !errors.Is(err, errChanging)
+	}
+	w.unreadable = unreadable
+	if !same {
 		w.seen, w.seenAt, w.pending, w.trustStat = current, now, true, false
 		if w.changes++; w.changes == restlessChecks {
 			w.fail(fmt.Errorf("%s keeps changing, and is loaded only once it stays the same for %s; write it less often, or shorten reload_interval", w.path, w.settleTime()))
@@ -192,7 +201,7 @@ func (w *watched) reload(now time.Time) (changed []view) {
 		w.fail(failure)
 	default:
 		w.lastError = ""
-		w.counters.Successes.Add(1)
+		w.toCount = &w.counters.Successes
 		if len(changed) > 0 {
 			w.log.Info("file reloaded", "entries", w.report().Entries)
 		}
@@ -202,7 +211,7 @@ func (w *watched) reload(now time.Time) (changed []view) {
 
 // fail counts every bad replacement, and warns unless the last one was as bad.
 func (w *watched) fail(err error) {
-	w.counters.Failures.Add(1)
+	w.toCount = &w.counters.Failures
 	if err.Error() != w.lastError {
 		w.lastError = err.Error()
 		w.log.Warn("file not reloaded; the last good data keeps serving", "error", w.lastError)
