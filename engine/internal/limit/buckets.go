@@ -19,6 +19,9 @@ func NewBuckets(a Algorithm, maxKeys int) *Buckets {
 	return b
 }
 
+// Algorithm returns the way that the table counts.
+func (b *Buckets) Algorithm() Algorithm { return b.algorithm }
+
 // Len returns the number of keys held, idle ones not yet reclaimed included.
 func (b *Buckets) Len() int { return int(b.keys.Load()) }
 

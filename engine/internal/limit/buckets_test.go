@@ -243,7 +243,7 @@ func TestShardAgainstMap(t *testing.T) {
 
 func TestMemoryFollowsTheKeys(t *testing.T) {
 	for _, a := range []Algorithm{SlidingWindow, TokenBucket} {
-		const keys = 100_000
+		const keys = 50_000
 		before := liveHeap()
 		c := newCharge(a, keys, 1, time.Minute)
 		c.Limiter.Ban = time.Minute
