@@ -33,10 +33,7 @@ func (a *Appender) Table() *Table {
 		t.v4 = &table4{newIndex(b.starts4), pack(b.values)}
 	}
 	if b := &a.v6; b.finish(lastIPv6, false) {
-		t.v6 = &table6{highs: newIndex(b.highs), values: pack(b.values)}
-		if slices.Max(b.lows) != 0 {
-			t.v6.lows = padded(b.lows)
-		}
+		t.v6 = &table6{newIndex(b.highs), pack(b.values), sparse{b.lows.groups, trimmed(b.lows.nonZero)}}
 	}
 	*a = Appender{}
 	return t
@@ -44,10 +41,11 @@ func (a *Appender) Table() *Table {
 
 // boundaries collects, for one family, each address at which the value changes.
 type boundaries struct {
-	starts4     []uint32
-	highs, lows []uint64
-	values      []uint32
-	last        uint128 // the highest address added
+	starts4 []uint32
+	highs   []uint64
+	lows    sparse
+	values  []uint32
+	last    uint128 // the highest address added
 }
 
 func (b *boundaries) add(first, last uint128, value uint32, is4 bool) {
@@ -75,7 +73,8 @@ func (b *boundaries) change(at uint128, value uint32, is4 bool) {
 	if is4 {
 		b.starts4 = append(b.starts4, uint32(at.lo))
 	} else {
-		b.highs, b.lows = append(b.highs, at.hi), append(b.lows, at.lo)
+		b.highs = append(b.highs, at.hi)
+		b.lows.set(n, at.lo)
 	}
 }
 
@@ -84,7 +83,7 @@ func (b *boundaries) reserve(n int, is4 bool) {
 	if is4 {
 		b.starts4 = slices.Grow(b.starts4, n)
 	} else {
-		b.highs, b.lows = slices.Grow(b.highs, n), slices.Grow(b.lows, n)
+		b.highs = slices.Grow(b.highs, n)
 	}
 }
 

@@ -31,7 +31,7 @@ func (b *Builder) Add(r Range, value uint32) {
 	}
 }
 
-func doubledIfFull[E span4 | span](s []E) []E {
+func doubledIfFull[E span4 | span | uint64](s []E) []E {
 	if len(s) < cap(s) {
 		return s
 	}

@@ -6,10 +6,24 @@ import (
 )
 
 const (
-	// window is how many neighbouring keys one search compares.
-	window = 8
-	// childFlag marks a slot that holds a node's number, not a key's position.
-	childFlag = 1 << 31
+	// window is how many neighbouring keys one search covers. Lookups wait on
+	// memory, so a wide window behind an index that stays in cache beats a
+	// narrow one behind a large index.
+	window      = 32
+	keysPerSlot = window / 4
+	// nodeFlag marks a slot that leads to a node, not to a window.
+	nodeFlag = 1 << 31
+)
+
+// A node is these words of index.nodes, followed by its slots.
+const (
+	baseLow  = iota // where the first slot starts
+	baseHigh        // (IPv6 only)
+	shape           // the last slot's number << shiftBits | log2 of a slot's width
+	headerWords
+
+	shiftBits = 6
+	maxSlots  = 1 << (32 - shiftBits)
 )
 
 // index finds the last of its sorted keys that is at most a given one. A node
@@ -17,37 +31,33 @@ const (
 // or, where keys crowd, to a finer node. Clustered data therefore costs a level
 // or two more, and never a long search.
 type index[K uint32 | uint64] struct {
-	keys  []K // starts with 0; the last is repeated to fill a window
-	slots []uint32
-	root  node[K]
-	nodes []node[K]
+	keys  []K      // starts with 0
+	nodes []uint32 // the root first; nil if one window would hold the keys
 }
 
-type node[K uint32 | uint64] struct {
-	base      K // where the first slot starts
-	firstSlot uint32
-	lastSlot  uint32 // counted from firstSlot
-	shift     uint8  // log2 of a slot's width
-}
-
-func (n *node[K]) slotOf(key K) uint32 {
-	if key < n.base {
-		return n.firstSlot
-	}
-	return n.firstSlot + uint32(min((key-n.base)>>(n.shift&63), K(n.lastSlot)))
-}
-
+// find compares by arithmetic, because branches on client addresses cannot be
+// predicted, and three keys at a time, so that their cache misses overlap.
 func (x *index[K]) find(key K) int {
-	slot := x.slots[x.root.slotOf(key)]
-	for slot >= childFlag {
-		slot = x.slots[x.nodes[slot-childFlag].slotOf(key)]
+	if x.nodes == nil {
+		i := 0
+		for n := len(x.keys); n > 1; n -= n / 2 {
+			i += n / 2 * oneIf(x.keys[i+n/2] <= key)
+		}
+		return i
 	}
-	// Arithmetic, because branches on client addresses cannot be predicted.
-	w := (*[window]K)(x.keys[slot:])
-	i := oneIf(w[4] <= key) * 4
-	i += oneIf(w[i+2] <= key) * 2
-	i += oneIf(w[i+1] <= key)
-	return int(slot) + i
+	slot := uint32(nodeFlag)
+	for slot >= nodeFlag {
+		at := int(slot - nodeFlag)
+		header := (*[headerWords]uint32)(x.nodes[at : at+headerWords])
+		base := K(uint64(header[baseHigh])<<32 | uint64(header[baseLow]))
+		n := (key - base) >> (header[shape] % (1 << shiftBits))
+		n = min(n, K(header[shape]>>shiftBits)) & K(oneIf(key < base)-1)
+		slot = x.nodes[at+headerWords+int(n)]
+	}
+	w := (*[window]K)(x.keys[slot : int(slot)+window])
+	i := 8 * (oneIf(w[8] <= key) + oneIf(w[16] <= key) + oneIf(w[24] <= key))
+	i += 2 * (oneIf(w[i+2] <= key) + oneIf(w[i+4] <= key) + oneIf(w[i+6] <= key))
+	return int(slot) + i + oneIf(w[i+1] <= key)
 }
 
 func oneIf(b bool) int {
@@ -58,56 +68,55 @@ func oneIf(b bool) int {
 }
 
 func newIndex[K uint32 | uint64](keys []K) index[K] {
-	x := index[K]{keys: padded(keys)}
-	// Only IPv6 repeats the key 0, for boundaries inside ::/64.
+	x := index[K]{keys: trimmed(keys)}
+	if len(keys) <= window {
+		return x
+	}
+	// IPv6 repeats the key 0 for boundaries inside ::/64.
 	from := 1
 	for from < len(keys) && keys[from] == 0 {
 		from++
 	}
-	if len(keys)-from < window {
-		x.slots = []uint32{uint32(from - 1)}
-		return x
+	if from < len(keys) {
+		x.addNode(from, len(keys))
+		x.nodes = trimmed(x.nodes)
 	}
-	x.root = x.addNode(from, len(keys))
-	x.slots, x.nodes = slices.Clone(x.slots), slices.Clone(x.nodes)
 	return x
 }
 
-// addNode indexes keys[from:to], which are all above keys[from-1].
-func (x *index[K]) addNode(from, to int) node[K] {
-	keys := x.keys[:to]
-	n := node[K]{base: keys[from] - 1, firstSlot: uint32(len(x.slots))}
-	span := keys[to-1] - n.base
-	n.shift = uint8(bits.Len64(uint64(span) / uint64(to-from)))
-	n.lastSlot = uint32(span >> n.shift)
-	x.slots = append(x.slots, make([]uint32, n.lastSlot+1)...)
+// addNode indexes keys[from:to], which are all above keys[from-1], and returns
+// the slot that leads there.
+func (x *index[K]) addNode(from, to int) uint32 {
+	keys, at := x.keys[:to], len(x.nodes)
+	base := keys[from] - 1
+	span := keys[to-1] - base
+	shift := bits.Len64(uint64(span) / uint64(min(max((to-from)/keysPerSlot, 4), maxSlots)))
+	lastSlot := span >> shift
+	x.nodes = append(x.nodes, uint32(base), uint32(uint64(base)>>32), uint32(lastSlot)<<shiftBits|uint32(shift))
+	x.nodes = append(x.nodes, make([]uint32, lastSlot+1)...)
 
 	next := from
-	for s := range n.lastSlot + 1 {
-		start := n.base + K(s)<<n.shift
-		for next < to && keys[next] == start {
+	for s := K(0); s <= lastSlot; s++ {
+		for next < to && keys[next] == base+s<<shift {
 			next++
 		}
 		inside := next
-		for next < to && (keys[next]-n.base)>>n.shift == K(s) {
+		for next < to && (keys[next]-base)>>shift == s {
 			next++
 		}
-		slot := uint32(inside - 1)
+		slot := uint32(min(inside-1, len(x.keys)-window))
 		if next-inside >= window {
-			child := x.addNode(inside, next)
-			slot = childFlag + uint32(len(x.nodes))
-			x.nodes = append(x.nodes, child)
+			slot = x.addNode(inside, next)
 		}
-		x.slots[n.firstSlot+s] = slot
+		x.nodes[at+headerWords+int(s)] = slot
 	}
-	return n
+	return nodeFlag + uint32(at)
 }
 
-// padded copies s and repeats its last element, so that a window fits anywhere.
-func padded[E uint32 | uint64](s []E) []E {
-	out := make([]E, len(s)+window-1)
-	for i := copy(out, s); i < len(out); i++ {
-		out[i] = s[len(s)-1]
+// trimmed gives up the spare capacity of s, if that is worth a copy.
+func trimmed[E uint32 | uint64](s []E) []E {
+	if cap(s)-len(s) <= len(s)/16 {
+		return s
 	}
-	return out
+	return slices.Clone(s)
 }

@@ -3,9 +3,7 @@ package iprange
 import (
 	"encoding/binary"
 	"iter"
-	"math/bits"
 	"net/netip"
-	"slices"
 )
 
 // Table is an immutable map from addresses to values. It stores only the
@@ -23,7 +21,7 @@ type table4 struct {
 type table6 struct {
 	highs  index[uint64]
 	values packed
-	lows   []uint64 // nil when no boundary falls inside a /64
+	lows   sparse // few boundaries fall inside a /64
 }
 
 // Lookup returns the value of addr, or 0 if it has none or is invalid. An
@@ -46,7 +44,7 @@ func (t *Table) Lookup(addr netip.Addr) uint32 {
 	}
 	hi, lo := binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:])
 	i := v6.highs.find(hi)
-	if v6.lows != nil && v6.highs.keys[i] == hi && v6.lows[i] > lo {
+	if v6.highs.keys[i] == hi && v6.lows.at(i) > lo {
 		i = v6.searchBack(i, uint128{hi, lo})
 	}
 	return v6.values.at(i)
@@ -70,10 +68,7 @@ func (t *table6) searchBack(above int, addr uint128) int {
 }
 
 func (t *table6) start(i int) uint128 {
-	if t.lows == nil {
-		return uint128{hi: t.highs.keys[i]}
-	}
-	return uint128{t.highs.keys[i], t.lows[i]}
+	return uint128{t.highs.keys[i], t.lows.at(i)}
 }
 
 // All yields the ranges that have a value, ascending and IPv4 first.
@@ -87,7 +82,7 @@ func (t *Table) All() iter.Seq2[Range, uint32] {
 }
 
 func (t *table4) each(yield func(Range, uint32) bool) bool {
-	starts := t.starts.keys[:len(t.starts.keys)-window+1]
+	starts := t.starts.keys
 	for i, first := range starts {
 		var end uint32
 		if i+1 < len(starts) {
@@ -101,7 +96,7 @@ func (t *table4) each(yield func(Range, uint32) bool) bool {
 }
 
 func (t *table6) each(yield func(Range, uint32) bool) {
-	count := len(t.highs.keys) - window + 1
+	count := len(t.highs.keys)
 	for i := range count {
 		var end uint128
 		if i+1 < count {
@@ -111,27 +106,4 @@ func (t *table6) each(yield func(Range, uint32) bool) {
 			return
 		}
 	}
-}
-
-// packed holds values in as few bytes each as the largest needs.
-type packed struct {
-	bytes []byte
-	width uint32
-	mask  uint32
-}
-
-// pack repeats the last value as padded repeats the last key.
-func pack(values []uint32) packed {
-	width := (bits.Len32(slices.Max(values)) + 7) / 8
-	count := len(values) + window - 1
-	out := make([]byte, count*width+4)
-	for i := range count {
-		binary.LittleEndian.PutUint32(out[i*width:], values[min(i, len(values)-1)])
-	}
-	return packed{out, uint32(width), 1<<(8*width) - 1}
-}
-
-func (p *packed) at(i int) uint32 {
-	i *= int(p.width)
-	return binary.LittleEndian.Uint32(p.bytes[i:i+4]) & p.mask
 }
