@@ -1,0 +1,76 @@
+-- admit decides the commonest group with a fraction of the work: windows and token
+-- buckets that have room, keep their rate and have not been over. On meeting
+-- anything else it returns nothing and has written nothing, and take decides.
+local values, lives = {}, {}
+
+local function admit(request, key)
+  local charges, reply = #request / CHARGE_BYTES, ''
+  for i = 1, charges do
+    local algorithm, events, window, size, cost = unpackAt('<Bxxdddd', request, (i - 1) * CHARGE_BYTES + 1)
+    local isToken, stored = algorithm == 1, call('GET', KEYS[key + i - 1])
+    local start, count, extra = now, 0, isToken and events or 0
+    if stored then
+      if #stored ~= BUCKET_BYTES then
+        return
+      end
+      local overUntil, oldWindow, _, crossed
+      start, overUntil, oldWindow, count, extra, _, crossed = unpackAt(BUCKET, stored)
+      if overUntil ~= NEVER or crossed == 1 or oldWindow ~= window or isToken and extra ~= events or now < start then
+        return
+      end
+    end
+
+    local elapsed, used, fallsAt, emptyAt = now - start, cost, nil, nil
+    if isToken then
+      local refilled = mulDiv(elapsed, events, window)
+      if refilled >= count then
+        start, count = now, 0
+      elseif elapsed >= window then
+        return
+      else
+        used = used + count - refilled
+      end
+      if used > size then
+        return
+      end
+      count = count + cost
+      fallsAt = start + mulDivUp(count - used + 1, window, events)
+      emptyAt = start + mulDivUp(count, window, events)
+      if emptyAt - start > MAX_WAIT then
+        return
+      end
+    else
+      if elapsed >= window then
+        if count == 0 or elapsed >= 2 * window then
+          start, count, extra = now, 0, 0
+        else
+          start, count, extra = start + window, 0, count
+        end
+      end
+      -- A window that already has a count keeps its expiry.
+      emptyAt = count == 0 and start + 2 * window
+      local weight = extra > 0 and mulDivUp(extra, start + window - now, window) or 0
+      count = count + cost
+      used = count + weight
+      if used > size then
+        return
+      end
+      if weight > 0 then
+        fallsAt = start + window - mulDiv(weight - 1, window, extra)
+      else
+        fallsAt = start + 2 * window - mulDiv(count - 1, window, count)
+      end
+    end
+    values[i] = pack(BUCKET, start, NEVER, window, count, extra, 0, 0)
+    lives[i] = emptyAt and floor((emptyAt - now) / 1000) + grace
+    reply = reply .. pack(RESULT, WITHIN, 0, 1, 0, 0, size - used, fallsAt - now, now, 0)
+  end
+  for i = 1, charges do
+    if lives[i] then
+      call('SET', KEYS[key + i - 1], values[i], 'PX', lives[i])
+    else
+      call('SETRANGE', KEYS[key + i - 1], '0', values[i])
+    end
+  end
+  return reply
+end

@@ -1,0 +1,64 @@
+-- The files of this folder are joined into one script, in the order that
+-- script.go gives. They follow package limit step for step, and its contract
+-- suite holds them to the same answers. Times are whole microseconds.
+
+local call, pack, unpackAt = redis.call, struct.pack, struct.unpack
+local floor, min, max = math.floor, math.min, math.max
+
+local NEVER = -math.huge
+local EXACT = 2 ^ 53
+local MAX_EVENTS = 1e9
+local MAX_WAIT = 100 * 365 * 86400 * 1e6
+local SHORT_WAIT = 1e6
+
+local WITHIN, OVER_RATE, OVER_CONCURRENCY, BANNED = 0, 1, 2, 3
+
+-- wire.go writes CHARGE and reads RESULT.
+local CHARGE, CHARGE_BYTES, RESULT = '<BBBdddddddd', 67, '<BBBBddddd'
+-- A stored bucket: start, overUntil, window, count, extra, banned, crossed.
+-- overUntil is when the ban ends or, if there is none, when the last refused
+-- event would pass. The two flags are 0 or 1.
+local BUCKET, BUCKET_BYTES = '<dddI4I4BB', 34
+
+local time = call('TIME')
+local clock = time[1] * 1e6 + time[2]
+-- Counts are judged at now, which only tests set apart from the clock. A key
+-- is kept for grace milliseconds after it has become idle.
+local deadline, leaseLife, grace, now = unpackAt('<dddd', ARGV[1])
+if now == NEVER then
+  now = clock
+end
+
+-- mulDiv returns a*b/d rounded down, and the remainder. Numbers are doubles
+-- here, so a product too large to be exact is built a bit at a time.
+local function mulDiv(a, b, d)
+  local product = a * b
+  if product < EXACT then
+    local remainder = product % d
+    return (product - remainder) / d, remainder
+  end
+  if a < b then
+    a, b = b, a
+  end
+  local quotient, remainder = 0, 0
+  local whole, part = floor(a / d), a % d
+  while b > 0 do
+    local lowest = b % 2
+    if lowest == 1 then
+      quotient, remainder = quotient + whole, remainder + part
+      if remainder >= d then
+        quotient, remainder = quotient + 1, remainder - d
+      end
+    end
+    b, whole, part = (b - lowest) / 2, whole * 2, part * 2
+    if part >= d then
+      whole, part = whole + 1, part - d
+    end
+  end
+  return quotient, remainder
+end
+
+local function mulDivUp(a, b, d)
+  local quotient, remainder = mulDiv(a, b, d)
+  return remainder == 0 and quotient or quotient + 1
+end

@@ -1,0 +1,118 @@
+-- One key's counts and ban, under any algorithm.
+
+local algorithms = { [0] = slidingWindow, tokenBucket, slidingLog }
+
+local function loadBucket(key, algorithm)
+  local isLog, stored = algorithm == slidingLog, nil
+  if isLog then
+    stored = call('LINDEX', key, '0')
+  else
+    stored = call('GET', key)
+  end
+  local start, overUntil, window, count, extra, banned, crossed = 0, NEVER, 0, 0, 0, 0, 0
+  if stored and #stored == BUCKET_BYTES then
+    start, overUntil, window, count, extra, banned, crossed = unpackAt(BUCKET, stored)
+  elseif stored then
+    error('the key ' .. key .. ' holds what caddy-guard did not write')
+  end
+  return {
+    key = key, algorithm = algorithm, stored = stored, head = 1, records = isLog and {},
+    start = start, overUntil = overUntil, window = window, count = count, extra = extra,
+    banned = banned, crossed = crossed, wanted = 0,
+  }
+end
+
+-- idleAt returns when forgetting the key would change no answer.
+local function idleAt(b)
+  local emptyAt = b.algorithm.emptyAt(b)
+  return emptyAt > b.overUntil and emptyAt or b.overUntil
+end
+
+local function storeBucket(b)
+  local left = idleAt(b) - now
+  if left <= 0 then
+    if b.stored then
+      call('DEL', b.key)
+    end
+    return
+  end
+  local value = pack(BUCKET, b.start, b.overUntil, b.window, b.count - b.head + 1, b.extra, b.banned, b.crossed)
+  if value == b.stored then
+    return
+  end
+  if left > MAX_WAIT then
+    left = MAX_WAIT
+  end
+  local life = (left - left % 1000) / 1000 + grace
+  if b.records then
+    storeLog(b, value, life)
+  else
+    call('SET', b.key, value, 'PX', life)
+  end
+end
+
+local function judgeOver(b, c, cost, used)
+  local passesAt = now
+  if cost > c.size or c.size == 0 then
+    passesAt = now + c.window
+  elseif used + cost > c.size then
+    passesAt = b.algorithm.fallsTo(b, c.size - cost)
+  end
+  local bans = c.ban > 0 and not c.countOnly
+  if bans and b.banned == 1 and b.overUntil > now then
+    c.verdict = BANNED
+  elseif passesAt == now then
+    return false
+  elseif bans then
+    c.verdict, b.banned, b.overUntil = OVER_RATE, 1, now + c.ban
+  else
+    c.verdict, b.banned, b.overUntil = OVER_RATE, 0, passesAt
+  end
+  c.wait = max(passesAt, b.overUntil) - now
+  -- A refusal that is due to the rest of the group says nothing of the key.
+  c.stands = cost == c.cost and b.overUntil - now or 0
+  c.crossed, b.crossed = 1 - b.crossed, 1
+  return true
+end
+
+-- judgeRate gives the charge its verdict on a cost and returns what is in use.
+local function judgeRate(b, c, cost)
+  if b.crossed == 1 and now >= idleAt(b) then
+    b.crossed = 0
+  end
+  local used, size = b.algorithm.advance(b, c.events, c.window), c.size
+  if (used + cost > size or size == 0 or b.overUntil > now) and judgeOver(b, c, cost, used) then
+    return used
+  end
+  b.banned, b.overUntil = 0, NEVER
+  if 2 * used <= size then
+    b.crossed = 0
+  end
+  return used
+end
+
+-- quotaLeft returns the events that remain, and how long until there are more
+-- if the charge is within its limits.
+local function quotaLeft(b, c, used)
+  if b.banned == 1 then
+    return 0, 0
+  end
+  local inUse = used < c.size and used or c.size
+  if c.verdict == WITHIN and used > 0 then
+    return c.size - inUse, b.algorithm.fallsTo(b, inUse - 1) - now
+  end
+  return c.size - inUse, 0
+end
+
+-- refund takes back a charge, lifts a ban that it no longer justifies and
+-- returns what is then in use.
+local function refund(b, c)
+  local algorithm, window = b.algorithm, b.window
+  algorithm.advance(b, 0, window)
+  algorithm.refund(b, c.at, c.cost)
+  local used = algorithm.advance(b, 0, window)
+  if used + c.cost <= c.size then
+    b.banned, b.overUntil = 0, NEVER
+  end
+  return used
+end

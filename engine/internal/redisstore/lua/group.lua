@@ -1,0 +1,97 @@
+-- Groups of charges. A charge has a key for its bucket if it has a window, and
+-- then one for its slots if it has a cap.
+
+local function readCharge(request, position)
+  local algorithm, shadow, countOnly, events, window, size, cost, ban, concurrent, id, at, rest =
+    unpackAt(CHARGE, request, position)
+  return {
+    algorithm = algorithms[algorithm], shadow = shadow == 1, countOnly = countOnly == 1,
+    events = events, window = window, size = size, cost = cost, ban = ban,
+    concurrent = concurrent, lease = id, at = at,
+    verdict = WITHIN, bucket = false, slots = false,
+  }, rest
+end
+
+-- judgeGroup reads and judges all charges. Those with the same key share what
+-- was loaded for it, and each is judged with the costs before it.
+local function judgeGroup(request, key, dryRun)
+  local charges, loaded, position = {}, {}, 1
+  local refused, shadowRefused = false, false
+  while position <= #request do
+    local c
+    c, position = readCharge(request, position)
+    if c.window > 0 then
+      local b = loaded[KEYS[key]] or loadBucket(KEYS[key], c.algorithm)
+      c.bucket, loaded[KEYS[key]], key = b, b, key + 1
+      b.wanted = b.wanted + c.cost
+      judgeRate(b, c, b.wanted)
+    end
+    if c.concurrent > 0 then
+      local s = loaded[KEYS[key]] or loadSlots(KEYS[key])
+      c.slots, loaded[KEYS[key]], key = s, s, key + 1
+      judgeSlot(s, c, dryRun)
+    end
+    if c.verdict ~= WITHIN and not c.countOnly then
+      refused, shadowRefused = refused or not c.shadow, true
+    end
+    charges[#charges + 1] = c
+  end
+  return charges, refused, shadowRefused
+end
+
+local function settle(c, spends)
+  local b, spent, holding, at, remaining, reset = c.bucket, 0, 0, 0, 0, 0
+  if b then
+    local used = b.algorithm.advance(b, c.events, c.window)
+    if spends and c.cost > 0 and c.size > 0 then
+      spent, used, at = 1, b.algorithm.spend(b, c.cost, used, c.size)
+    end
+    remaining, reset = quotaLeft(b, c, used)
+  end
+  if c.slots and spends then
+    hold(c.slots, c.lease)
+    holding = 1
+  end
+  return pack(RESULT, c.verdict, c.crossed or 0, spent, holding, c.wait or 0, remaining, c.wait or reset, at, c.stands or 0)
+end
+
+local function take(request, key, dryRun)
+  local charges, refused, shadowRefused = judgeGroup(request, key, dryRun)
+  local reply = ''
+  for i = 1, #charges do
+    local c = charges[i]
+    reply = reply .. settle(c, not (dryRun or refused or c.shadow and shadowRefused))
+  end
+  for i = 1, dryRun and 0 or #charges do
+    local b = charges[i].bucket
+    if b and b.wanted then
+      storeBucket(b)
+      b.wanted = false
+    end
+  end
+  return reply
+end
+
+-- giveBack refunds the charges that have a window and releases those with a cap.
+local function giveBack(request, key)
+  local reply, position = '', 1
+  while position <= #request do
+    local c
+    c, position = readCharge(request, position)
+    local remaining, reset = c.size, 0
+    if c.window > 0 then
+      local b = loadBucket(KEYS[key], c.algorithm)
+      if b.stored then
+        remaining, reset = quotaLeft(b, c, refund(b, c))
+        storeBucket(b)
+      end
+      key = key + 1
+    end
+    if c.concurrent > 0 then
+      call('ZREM', KEYS[key], c.lease)
+      key = key + 1
+    end
+    reply = reply .. pack(RESULT, WITHIN, 0, 0, 0, 0, remaining, reset, 0, 0)
+  end
+  return reply
+end

@@ -1,0 +1,70 @@
+-- An operation gets its request and the index of its first key, and returns a
+-- string.
+
+local function peek(request, key)
+  return take(request, key, true)
+end
+
+-- renew also restores a lease that the server has lost.
+local function renew(request, key)
+  lease(KEYS[key], (unpackAt('<d', request)))
+  return ''
+end
+
+local function reset(_, key)
+  return pack('<d', call('DEL', KEYS[key]))
+end
+
+-- probe writes, because a server that is full or a replica still answers reads.
+local function probe(_, key)
+  call('SET', KEYS[key], '', 'PX', '5000')
+  return pack('<d', clock)
+end
+
+-- audit tries every command of this script, so that a user who may not run one
+-- is turned away at once, and not halfway through a decision.
+local function audit(_, key)
+  local name = KEYS[key]
+  local function try(command, ...)
+    local reply = redis.pcall(command, name, ...)
+    if type(reply) == 'table' and reply.err then
+      error(command .. ': ' .. reply.err, 0)
+    end
+    if command == 'RPUSH' or command == 'ZADD' or command == 'HSET' then
+      call('PEXPIRE', name, '5000')
+    end
+  end
+  try('SET', '', 'PX', '5000') try('SETRANGE', '0', '') try('GET') try('PEXPIRE', '5000') try('PTTL') try('DEL')
+  try('RPUSH', '') try('LINDEX', '0') try('LSET', '0', '') try('LRANGE', '0', '0') try('LTRIM', '1', '0')
+  try('ZADD', '0', '') try('ZSCORE', '') try('ZCOUNT', '0', '0') try('ZREM', '') try('ZREMRANGEBYSCORE', '0', '0')
+  try('HSET', '', '') try('HGET', '') try('DEL')
+  return pack('<d', clock)
+end
+
+local function revisionOf(name)
+  return tonumber(call('HGET', name, 'revision')) or 0
+end
+
+local function readShared(request, key)
+  local name, known, life = KEYS[key], unpackAt('<dd', request)
+  local revision = revisionOf(name)
+  -- Every node reads often, and every refresh is a write to replicate.
+  if revision > 0 and call('PTTL', name) < life * 0.99 then
+    call('PEXPIRE', name, life)
+  end
+  return pack('<d', revision) .. (revision ~= known and call('HGET', name, 'document') or '')
+end
+
+-- A revision is a time, so that none comes again after the server lost its data.
+local function swapShared(request, key)
+  local name, expected, life, rest = KEYS[key], unpackAt('<dd', request)
+  if revisionOf(name) ~= expected then
+    return pack('<d', 0)
+  end
+  call('HSET', name, 'revision', max(expected + 1, clock), 'document', string.sub(request, rest))
+  call('PEXPIRE', name, life)
+  return pack('<d', 1)
+end
+
+-- The order is that of the constants in wire.go.
+return { [0] = take, take, peek, giveBack, renew, reset, probe, audit, readShared, swapShared }

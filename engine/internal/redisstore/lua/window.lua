@@ -1,0 +1,63 @@
+-- An algorithm is a table of functions on a bucket b:
+--
+--   advance(b, events, window)  moves to now, adopts the rate, returns what is in use
+--   fallsTo(b, target)          when what is in use, now above target, first reaches it
+--   emptyAt(b)                  when nothing counted weighs any more
+--   spend(b, cost, used, size)  returns what is then in use, and the receipt's time
+--   refund(b, at, cost)
+
+-- The sliding window: start is when the current window began, count is that
+-- window's events and extra is the previous window's.
+local slidingWindow = {}
+
+function slidingWindow.emptyAt(b)
+  if b.count > 0 then
+    return b.start + 2 * b.window
+  end
+  return b.extra > 0 and b.start + b.window or NEVER
+end
+
+function slidingWindow.advance(b, _, window)
+  if now >= slidingWindow.emptyAt(b) then
+    b.start, b.count, b.extra, b.window = now, 0, 0, window
+    return 0
+  end
+  local old, elapsed = b.window, now - b.start
+  if elapsed >= old then
+    b.start, b.count, b.extra, elapsed = b.start + old, 0, b.count, elapsed - old
+  elseif elapsed < 0 then
+    elapsed = 0
+  end
+  if window ~= old then
+    elapsed = mulDiv(elapsed, window, old)
+    b.start, b.window = now - elapsed, window
+  end
+  if b.extra == 0 then
+    return b.count
+  end
+  return b.count + mulDivUp(b.extra, window - elapsed, window)
+end
+
+function slidingWindow.fallsTo(b, target)
+  local window, count = b.window, b.count
+  if count <= target then
+    return b.start + window - mulDiv(target - count, window, b.extra)
+  end
+  return b.start + 2 * window - mulDiv(target, window, count)
+end
+
+function slidingWindow.spend(b, cost, used)
+  if b.count + cost > MAX_EVENTS then
+    cost = MAX_EVENTS - b.count
+  end
+  b.count = b.count + cost
+  return used + cost, now > b.start and now or b.start
+end
+
+function slidingWindow.refund(b, at, cost)
+  if at >= b.start then
+    b.count = max(b.count - cost, 0)
+  elseif at >= b.start - b.window then
+    b.extra = max(b.extra - cost, 0)
+  end
+end

@@ -1,0 +1,115 @@
+package redisstore
+
+import (
+	"testing"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/internal/redistest"
+)
+
+func TestAFloodStaysLocal(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, redistest.Options{})
+	n := connect(t, Options{URL: server.URL()})
+	c := n.daily("api", 1)
+	expect(t, 0, c, limit.Within)
+	before := server.Calls("get")
+	expect(t, 0, c, limit.OverRate)
+	perCheck := server.Calls("get") - before
+
+	for at := time.Millisecond; at < 5*time.Second; at += time.Millisecond {
+		expect(t, at, c, limit.OverRate)
+	}
+	if checks := (server.Calls("get") - before) / perCheck; checks != 5 {
+		t.Errorf("five seconds of flood reached the store %d times", checks)
+	}
+
+	// One event rechecks; those that come before its answer do not.
+	n.over.ask(int64(5*time.Second), &c)
+	if !n.KnownOver(int64(5*time.Second), &c) {
+		t.Error("a second event went to recheck")
+	}
+}
+
+func TestLocalRefusalsMatchMemory(t *testing.T) {
+	t.Parallel()
+	b := newClockedBackend(t, Options{URL: redistest.Start(t, redistest.Options{}).URL()})
+	for name, a := range algorithms {
+		for _, ban := range []time.Duration{0, 300 * time.Millisecond, 2500 * time.Millisecond} {
+			for _, events := range []int64{0, 2} {
+				stored := b.NewLimiter(a)
+				stored.Ban = ban
+				inMemory := stored
+				inMemory.Store = nil
+				c := limit.Charge{Quota: limit.Quota{Events: events, Window: 1500 * time.Millisecond}, Cost: 1}
+				for at := time.Duration(0); at < 6*time.Second; at += 70 * time.Millisecond {
+					b.SetTime(int64(at))
+					c.Limiter = &stored
+					got := takeAt(at, c).Result
+					c.Limiter = &inMemory
+					want := takeAt(at, c).Result
+					if got.Receipt = want.Receipt; got != want {
+						t.Fatalf("%s of %d with ban %s at %s:\n got %+v\nwant %+v", name, events, ban, at, got, want)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestWhatEndsALocalRefusal(t *testing.T) {
+	t.Parallel()
+	o := Options{URL: redistest.Start(t, redistest.Options{}).URL()}
+	n, other := newNode(t, o), newNode(t, o)
+	resetOn := func(n *node, c *limit.Charge) {
+		if found, err := n.Reset(c.Limiter, c.Key); !found || err != nil {
+			t.Errorf("reset gave %t, %v", found, err)
+		}
+	}
+	// Each returns when, on the caller's clock, the event passes again.
+	for name, end := range map[string]func(spent *limit.Charge) time.Duration{
+		"refund":          func(c *limit.Charge) time.Duration { limit.Refund(0, c); return 0 },
+		"reset":           func(c *limit.Charge) time.Duration { resetOn(n, c); return 0 },
+		"reset elsewhere": func(c *limit.Charge) time.Duration { resetOn(other, c); return recheckEvery },
+		"reset and told":  func(c *limit.Charge) time.Duration { resetOn(other, c); n.Forget(c.Limiter, c.Key); return 0 },
+		"higher quota":    func(c *limit.Charge) time.Duration { c.Quota.Events = 4; return 0 },
+		"lower cost":      func(c *limit.Charge) time.Duration { c.Cost = 1; return 0 },
+	} {
+		c := n.daily(name, 3)
+		c.Cost = 2
+		spent := expect(t, 0, c, limit.Within)
+		expect(t, 0, c, limit.OverRate)
+		if at := end(&spent); takeAt(at, spent).Verdict != limit.Within {
+			t.Errorf("still refused after a %s", name)
+		}
+	}
+}
+
+func TestARefusalOvertakenByARefundIsNotKept(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, Options{URL: "redis://127.0.0.1"})
+	c := n.daily("login", 1)
+	asked := n.over.ask(0, &c)
+	n.Forget(c.Limiter, c.Key)
+	n.over.learn(0, &c, time.Hour, asked)
+	if n.KnownOver(0, &c) {
+		t.Error("the refusal was kept")
+	}
+}
+
+func TestLocalRefusalsAreBounded(t *testing.T) {
+	t.Parallel()
+	n := newNode(t, Options{URL: "redis://127.0.0.1"})
+	c := n.daily("api", 1)
+	for c.Key.Lo = range 3 * maxOverKeys {
+		n.over.learn(0, &c, time.Hour, 0)
+	}
+	held := 0
+	for i := range n.over.shards {
+		held += len(n.over.shards[i].refusals)
+	}
+	if held > maxOverKeys || held < maxOverKeys/2 || !n.KnownOver(0, &c) {
+		t.Errorf("%d keys are held, of at most %d; the newest must be one", held, maxOverKeys)
+	}
+}

@@ -1,0 +1,207 @@
+package redisstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+)
+
+// Callers never touch the client, whose calls can outlast their context while
+// it reconnects or its buffer is full. They queue a request and wait with a
+// timer. A few senders each take all that is queued and send it as one batch.
+
+const (
+	maxSenders = 2
+	maxQueued  = 16384
+)
+
+var (
+	errDown    = errors.New("the store is down")
+	errCrowded = fmt.Errorf("%d requests already wait for the store", maxQueued)
+)
+
+type timeoutError time.Duration
+
+func (e timeoutError) Error() string { return "no answer within " + time.Duration(e).String() }
+
+// request is one operation of the script. Its keys share a Cluster slot.
+type request struct {
+	op   operation
+	keys []string
+	body []byte
+	// replyBytes is the least that a valid reply holds.
+	replyBytes int
+	// charges is the request's own copy of what it takes.
+	charges []limit.Charge
+
+	// claimed is set by whoever is first: the sender with an answer, or the
+	// caller who stops waiting.
+	claimed atomic.Bool
+	// done receives once, when reply and err may be read.
+	done  chan struct{}
+	reply string
+	err   error
+}
+
+// spareRequests holds those of decisions, which are made too often to allocate.
+var spareRequests = sync.Pool{New: func() any { return new(request) }}
+
+// recycle may be called only once the request is answered: until then the
+// client may be reading its body.
+func (r *request) recycle() {
+	clear(r.charges)
+	*r = request{keys: r.keys[:0], body: r.body[:0], charges: r.charges[:0], done: r.done}
+	spareRequests.Put(r)
+}
+
+// settles reports whether the request changes what was taken earlier. It is
+// sent even if nobody waits for it, and nothing queued later overtakes it.
+func (r *request) settles() bool { return r.op == opGiveBack || r.op == opRenew }
+
+// enqueue hands requests to a sender, or fails them at once.
+func (s *Store) enqueue(requests ...*request) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.enqueueLocked(requests...)
+}
+
+func (s *Store) enqueueLocked(requests ...*request) {
+	s.watchLocked()
+	for _, r := range requests {
+		if r.done == nil {
+			r.done = make(chan struct{}, 1)
+		}
+		switch {
+		case s.state == down && !r.settles():
+			r.fail(errDown)
+		case len(s.queue) >= maxQueued:
+			r.fail(errCrowded)
+		default:
+			s.queue = append(s.queue, r)
+		}
+	}
+	s.dispatchLocked()
+}
+
+func (r *request) fail(err error) {
+	r.err = err
+	r.claimed.Store(true)
+	r.done <- struct{}{}
+}
+
+// failQueuedLocked ends the waiting when the store goes down. Refunds and
+// releases stay, to be sent when it is back.
+func (s *Store) failQueuedLocked() {
+	s.queue = slices.DeleteFunc(s.queue, func(r *request) bool {
+		if r.settles() {
+			return false
+		}
+		r.fail(errDown)
+		return true
+	})
+}
+
+func (s *Store) dispatchLocked() {
+	if c := s.connection.Load(); c != nil && len(s.queue) > 0 && !c.exclusive && c.senders < maxSenders {
+		c.senders++
+		go s.drain(c)
+	}
+}
+
+// drain sends batches until there is nothing for this sender to do.
+func (s *Store) drain(c *connection) {
+	s.mu.Lock()
+	for len(s.queue) > 0 && !c.exclusive && s.connection.Load() == c {
+		batch := s.queue
+		s.queue = make([]*request, 0, min(len(batch), maxBatch))
+		exclusive := slices.ContainsFunc(batch, (*request).settles)
+		c.exclusive = exclusive
+		s.mu.Unlock()
+
+		batch = slices.DeleteFunc(batch, func(r *request) bool { return r.claimed.Load() && !r.settles() })
+		c.exchange(context.Background(), batch)
+		for _, r := range batch {
+			if r.claimed.Swap(true) && r.op <= opTake && r.err == nil {
+				s.undoLate(r)
+			}
+			r.done <- struct{}{}
+		}
+
+		s.mu.Lock()
+		if exclusive {
+			c.exclusive = false
+		}
+	}
+	c.senders--
+	s.mu.Unlock()
+}
+
+// deadline bounds all the waiting that one call into the store does.
+type deadline struct {
+	began   time.Duration
+	timeout time.Duration
+	timer   *time.Timer
+	passed  bool
+	// cancelled, if set, ends the waiting early.
+	cancelled <-chan struct{}
+}
+
+var timers = sync.Pool{New: func() any { return time.NewTimer(time.Hour) }}
+
+func (s *Store) newDeadline(timeout time.Duration) deadline {
+	timer := timers.Get().(*time.Timer)
+	timer.Reset(timeout)
+	return deadline{began: s.uptime(), timeout: timeout, timer: timer}
+}
+
+func (d *deadline) stop() {
+	d.timer.Stop()
+	timers.Put(d.timer)
+}
+
+// await reports whether the signal came in time.
+func (d *deadline) await(signal <-chan struct{}) bool {
+	if !d.passed {
+		select {
+		case <-signal:
+			return true
+		case <-d.timer.C:
+		case <-d.cancelled:
+		}
+		d.passed = true
+	}
+	return false
+}
+
+// answer waits for a queued request. After an error its reply must not be read.
+func (d *deadline) answer(r *request) error {
+	if !d.await(r.done) {
+		if !r.claimed.Swap(true) {
+			return timeoutError(d.timeout)
+		}
+		<-r.done
+	}
+	return r.err
+}
+
+// ask makes one request and returns its reply.
+func (s *Store) ask(ctx context.Context, timeout time.Duration, r *request) (string, error) {
+	d := s.newDeadline(timeout)
+	defer d.stop()
+	d.cancelled = ctx.Done()
+	s.enqueue(r)
+	err := d.answer(r)
+	if err != nil && ctx.Err() != nil {
+		return "", ctx.Err()
+	}
+	if err = s.record(d.began, err); err != nil {
+		return "", err
+	}
+	return r.reply, nil
+}

@@ -1,0 +1,44 @@
+package redisstore
+
+import (
+	"crypto/sha1"
+	_ "embed"
+	"encoding/hex"
+)
+
+var (
+	//go:embed lua/arith.lua
+	arithLua string
+	//go:embed lua/admit.lua
+	admitLua string
+	//go:embed lua/window.lua
+	windowLua string
+	//go:embed lua/token.lua
+	tokenLua string
+	//go:embed lua/log.lua
+	logLua string
+	//go:embed lua/bucket.lua
+	bucketLua string
+	//go:embed lua/slots.lua
+	slotsLua string
+	//go:embed lua/group.lua
+	groupLua string
+	//go:embed lua/operations.lua
+	operationsLua string
+	//go:embed lua/main.lua
+	mainLua string
+
+	// script is all that the server ever runs. Each part uses those before it.
+	// Lua makes its functions anew on every run, which costs more than a plain
+	// decision does, so most are made only once a request needs them.
+	script = arithLua + admitLua +
+		"local function makeOperations()\n" +
+		windowLua + tokenLua + logLua + bucketLua + slotsLua + groupLua + operationsLua +
+		"end\n" + mainLua
+
+	// scriptName is what the server calls the script once it has seen it.
+	scriptName = func() string {
+		sum := sha1.Sum([]byte(script))
+		return hex.EncodeToString(sum[:])
+	}()
+)

@@ -1,0 +1,95 @@
+// Package redisstore keeps limiter state in Redis or Valkey, standalone, under
+// Sentinel or as a Cluster, so that many processes enforce one quota.
+//
+// A Lua script on the server's clock makes each decision. No call waits longer
+// than the store's timeout, and a breaker ends the waiting while it is down.
+package redisstore
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+)
+
+// Store is a [limit.Store] on one server or cluster. It is safe for concurrent use.
+type Store struct {
+	settings  settings
+	namespace namespace
+	log       *slog.Logger
+	created   time.Time
+	leaseLife time.Duration
+	// clock, if set, replaces the server's for counting, in microseconds.
+	clock func() int64
+
+	over *overKeys
+	// connection is nil unless the store is up and being watched.
+	connection atomic.Pointer[connection]
+	// failures counts the rounds of calls that failed since one succeeded.
+	failures atomic.Int32
+	// wake makes the watcher probe now.
+	wake chan struct{}
+
+	mu     sync.Mutex
+	queue  []*request
+	leases map[uint64]string
+	breaker
+	// watching is set while the watcher runs, and used whenever it is needed.
+	watching, used, closed bool
+}
+
+var _ limit.Store = (*Store)(nil)
+
+// New checks the options and reads the CA file. It does not connect.
+func New(name string, o Options, log *slog.Logger) (*Store, error) {
+	settings, err := resolve(o)
+	if err != nil {
+		return nil, err
+	}
+	created := time.Now()
+	return &Store{
+		settings:  settings,
+		namespace: newNamespace(settings.Prefix),
+		log:       log.With("store", name, "address", settings.display),
+		created:   created,
+		leaseLife: defaultLeaseLife,
+		over:      newOverKeys(),
+		wake:      make(chan struct{}, 1),
+		leases:    map[uint64]string{},
+		breaker:   breaker{since: created, changed: make(chan struct{})},
+	}, nil
+}
+
+// Start connects and probes in the background. Calling it again does nothing,
+// and a request that comes first starts the store itself.
+func (s *Store) Start() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watchLocked()
+}
+
+// Close returns at once. The connection ends when no slot is held and no call
+// has come for a moment. Requests outlive their config, so a later call still
+// works: it connects again, for as long as it needs to.
+func (s *Store) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+}
+
+// uptime is the store's own monotonic clock.
+func (s *Store) uptime() time.Duration { return time.Since(s.created) }
+
+// Reset forgets a key's counts and ban, and reports whether it had any.
+func (s *Store) Reset(l *limit.Limiter, k limit.Key) (bool, error) {
+	if l.Buckets == nil {
+		return false, nil
+	}
+	defer s.Forget(l, k)
+	r := &request{op: opReset, keys: []string{s.namespace.bucketKey(l, k)}, replyBytes: numberBytes}
+	reply, err := s.ask(context.Background(), s.settings.Timeout, r)
+	return err == nil && numberAt(reply, 0) > 0, err
+}
