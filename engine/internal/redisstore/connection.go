@@ -38,9 +38,10 @@ type connection struct {
 	// broken is closed when the breaker opens.
 	broken chan struct{}
 
-	// senders and exclusive are guarded by the store's mutex.
-	senders   int
-	exclusive bool
+	// The store's mutex guards the rest. underWay counts the requests that were
+	// sent and not answered; exclusive is set while one of them settles.
+	senders, underWay int
+	exclusive         bool
 }
 
 func (s *Store) patience() time.Duration { return max(minPatience, s.settings.Timeout) }

@@ -18,7 +18,10 @@ import (
 
 const (
 	maxSenders = 2
-	maxQueued  = 16384
+	// A batch follows one that is under way only once it is as large, or this
+	// large: every run of the script has a cost of its own.
+	worthSending = 32
+	maxQueued    = 16384
 )
 
 var (
@@ -108,20 +111,26 @@ func (s *Store) failQueuedLocked() {
 }
 
 func (s *Store) dispatchLocked() {
-	if c := s.connection.Load(); c != nil && len(s.queue) > 0 && !c.exclusive && c.senders < maxSenders {
+	if c := s.connection.Load(); c != nil && c.senders < maxSenders && s.isDueLocked(c) {
 		c.senders++
 		go s.drain(c)
 	}
 }
 
+// isDueLocked reports whether what is queued should be sent on c now. If not,
+// the sender whose batch is under way asks again when that is answered.
+func (s *Store) isDueLocked(c *connection) bool {
+	return len(s.queue) >= max(min(c.underWay, worthSending), 1) && !c.exclusive
+}
+
 // drain sends batches until there is nothing for this sender to do.
 func (s *Store) drain(c *connection) {
 	s.mu.Lock()
-	for len(s.queue) > 0 && !c.exclusive && s.connection.Load() == c {
-		batch := s.queue
-		s.queue = make([]*request, 0, min(len(batch), maxBatch))
+	for s.connection.Load() == c && s.isDueLocked(c) {
+		batch, size := s.queue, len(s.queue)
+		s.queue = make([]*request, 0, min(size, maxBatch))
 		exclusive := slices.ContainsFunc(batch, (*request).settles)
-		c.exclusive = exclusive
+		c.exclusive, c.underWay = exclusive, c.underWay+size
 		s.mu.Unlock()
 
 		batch = slices.DeleteFunc(batch, func(r *request) bool { return r.claimed.Load() && !r.settles() })
@@ -134,6 +143,7 @@ func (s *Store) drain(c *connection) {
 		}
 
 		s.mu.Lock()
+		c.underWay -= size
 		if exclusive {
 			c.exclusive = false
 		}
