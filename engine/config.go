@@ -1,0 +1,149 @@
+package engine
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+)
+
+// Config holds everything that is defined once and used by name.
+// All kinds of policy share one namespace.
+type Config struct {
+	// Access lists by address.
+	IPACLs map[string]IPACL `json:"ip_acls,omitempty"`
+	// Sources of a client's location. A geo_acl uses "default" unless it
+	// names others.
+	GeoLocators map[string]GeoLocator `json:"geo_locators,omitempty"`
+	// Access lists by location.
+	GeoACLs map[string]GeoACL `json:"geo_acls,omitempty"`
+	// Limits on rate and concurrency. One name is one set of buckets.
+	RateLimiters map[string]RateLimit `json:"rate_limiters,omitempty"`
+	// Per-app bundles of deny checks and a token bucket.
+	AbuseDefenses map[string]AbuseDefense `json:"abuse_defenses,omitempty"`
+	// Servers that hold limiter state for a fleet.
+	Stores map[string]Store `json:"stores,omitempty"`
+}
+
+// Kind is a kind of policy, spelled as its directive.
+type Kind string
+
+// The kinds of policy, in the order in which they judge a request.
+const (
+	KindAbuseDefense Kind = "abuse_defense"
+	KindIPACL        Kind = "ip_acl"
+	KindGeoACL       Kind = "geo_acl"
+	KindRateLimit    Kind = "rate_limit"
+)
+
+// Mode says whether a policy's refusals take effect.
+type Mode string
+
+// The modes. ModeLogOnly decides and spends as ModeEnforce does, but serves.
+const (
+	ModeEnforce Mode = "enforce"
+	ModeLogOnly Mode = "log_only"
+	ModeOff     Mode = "off"
+)
+
+// Action is what a policy does with a client it objects to.
+type Action string
+
+// The actions. Each kind of policy takes some of them.
+const (
+	ActionReject Action = "reject"
+	ActionDrop   Action = "drop"
+	ActionCount  Action = "count"
+	ActionClose  Action = "close"
+)
+
+// Common holds the options of every policy.
+type Common struct {
+	// "enforce", "log_only" or "off". The default is "enforce", and
+	// "log_only" for an abuse_defense.
+	Mode Mode `json:"mode,omitempty"`
+	// The HTTP status of a refusal, 400 to 599.
+	Status int `json:"status,omitempty"`
+	// The body of a refusal. It may hold placeholders. With a body set,
+	// handle_errors routes do not see the refusal.
+	Body *string `json:"body,omitempty"`
+	// Header fields of a refusal. Values may hold placeholders.
+	Header map[string]List `json:"header,omitempty"`
+	// Clients that pass unjudged: addresses, CIDRs, "private", or names of
+	// ip_acls, which exempt whom they allow.
+	Exempt List `json:"exempt,omitempty"`
+	// Where this was written. The Caddyfile adapter fills it in.
+	Origin Origin `json:"origin,omitzero"`
+}
+
+func (c Common) common() Common { return c }
+
+func (c Common) check() error {
+	if err := oneOf("mode", c.Mode, ModeEnforce, ModeLogOnly, ModeOff); err != nil {
+		return err
+	}
+	if err := between("status", c.Status, 400, 599); err != nil {
+		return err
+	}
+	if err := checkRefusalHeader(c.Header); err != nil {
+		return err
+	}
+	return checkExemptions(c.Exempt)
+}
+
+// Origin is a place in a Caddyfile. It puts a file and line into errors that
+// only show at load, and names inline policies.
+type Origin struct {
+	File string `json:"file,omitempty"`
+	Line int    `json:"line,omitempty"`
+	// The first address of the enclosing site block.
+	Site string `json:"site,omitempty"`
+	// The directive's matcher as written, such as "/api/*" or "@api".
+	Matcher string `json:"matcher,omitempty"`
+}
+
+// String is "file:line", or empty for a config that was written as JSON.
+func (o Origin) String() string {
+	if o.Line == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%s:%d", o.File, o.Line)
+}
+
+// at is the suffix with which Caddy's own errors name a line.
+func (o Origin) at() string {
+	if o.Line == 0 {
+		return ""
+	}
+	return ", at " + o.String()
+}
+
+// Wrap puts the subject before an error and the place after it.
+func (o Origin) Wrap(subject string, err error) error {
+	return fmt.Errorf("%s: %w%s", subject, err, o.at())
+}
+
+// policyConfig is the definition of a policy of any kind.
+type policyConfig interface {
+	// Check finds the mistakes that show without files or other definitions.
+	Check() error
+	common() Common
+	kind() Kind
+	build(*Engine, *Policy) error
+}
+
+type namedPolicy struct {
+	name   string
+	config policyConfig
+}
+
+func (c Config) policies() []namedPolicy {
+	return slices.Concat(byName(c.IPACLs), byName(c.GeoACLs), byName(c.RateLimiters), byName(c.AbuseDefenses))
+}
+
+func byName[C policyConfig](configs map[string]C) []namedPolicy {
+	var named []namedPolicy
+	for _, name := range slices.Sorted(maps.Keys(configs)) {
+		named = append(named, namedPolicy{name, configs[name]})
+	}
+	return named
+}

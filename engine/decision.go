@@ -1,0 +1,157 @@
+package engine
+
+import (
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/geo"
+	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+)
+
+// Result is how a decision is counted.
+type Result uint8
+
+// The results.
+const (
+	Allowed Result = iota
+	Blocked
+	WouldBlock
+	Counted
+	Exempt
+	Full
+	FailOpen
+	resultCount
+)
+
+func (r Result) String() string {
+	return [...]string{"allowed", "blocked", "would_block", "counted", "exempt", "full", "fail_open"}[r]
+}
+
+// Reason is why a policy objected to an event, or could not judge it.
+type Reason uint8
+
+// The reasons.
+const (
+	ReasonNone Reason = iota
+	ReasonRateLimit
+	ReasonDenyCIDR
+	ReasonDenyUserAgent
+	ReasonMissingUserAgent
+	ReasonHoneypot
+	ReasonOperatorBan
+	ReasonStoreDown
+	ReasonInternalError
+	ReasonInvalidOverride
+	ReasonAddressDenied
+	ReasonInvalidAddress
+	ReasonLocationDenied
+	ReasonLocationUnknown
+	ReasonConcurrency
+	ReasonBanned
+	ReasonTableFull
+	ReasonBodyTooLarge
+	ReasonRepeatedField
+	ReasonUnreadableBody
+	reasonCount
+)
+
+var reasonNames = [reasonCount]string{
+	ReasonRateLimit:        "rate_limit",
+	ReasonDenyCIDR:         "deny_cidr",
+	ReasonDenyUserAgent:    "deny_user_agent",
+	ReasonMissingUserAgent: "missing_user_agent",
+	ReasonHoneypot:         "honeypot",
+	ReasonOperatorBan:      "operator_ban",
+	ReasonStoreDown:        "store_down",
+	ReasonInternalError:    "internal_error",
+	ReasonInvalidOverride:  "invalid_override",
+	ReasonAddressDenied:    "address_denied",
+	ReasonInvalidAddress:   "invalid_address",
+	ReasonLocationDenied:   "location_denied",
+	ReasonLocationUnknown:  "location_unknown",
+	ReasonConcurrency:      "concurrency",
+	ReasonBanned:           "banned",
+	ReasonTableFull:        "table_full",
+	ReasonBodyTooLarge:     "body_too_large",
+	ReasonRepeatedField:    "repeated_field",
+	ReasonUnreadableBody:   "unreadable_body",
+}
+
+func (r Reason) String() string { return reasonNames[r] }
+
+// IsLimit reports whether waiting, rather than being someone else, would help.
+func (r Reason) IsLimit() bool {
+	return r == ReasonRateLimit || r == ReasonConcurrency || r == ReasonBanned || r == ReasonTableFull
+}
+
+// Location is where a geo_acl placed the client.
+type Location = geo.Location
+
+// Quota is the state of the bucket that an event was charged to.
+type Quota struct {
+	// Limit is the events per Window. Window is zero when no rate applied.
+	Limit  int64
+	Window time.Duration
+	// Remaining is the events left, and Reset the time until there are more.
+	Remaining int64
+	Reset     time.Duration
+}
+
+// Decision is one policy's answer to one event.
+type Decision struct {
+	Policy *Policy
+	Result Result
+	Reason Reason
+	// Refused means that the transport must turn the event away.
+	Refused bool
+	// Location is set by a geo_acl.
+	Location Location
+	// Wait is how long until the same event would pass a limit.
+	Wait  time.Duration
+	Quota Quota
+
+	key   limit.Key
+	keyed bool
+}
+
+// object applies the policy's mode and action to its objection. Every refusal
+// by a policy is made here.
+func (d *Decision) object(reason Reason, mode Mode) {
+	d.Reason = reason
+	switch {
+	case mode == ModeLogOnly:
+		d.Result = WouldBlock
+	case d.Policy.action == ActionCount:
+		d.Result = Counted
+	default:
+		d.Result, d.Refused = Blocked, true
+	}
+}
+
+// Objected reports a refusal, whether it was carried out, counted or logged.
+func (d *Decision) Objected() bool {
+	return d.Refused || d.Result == WouldBlock || d.Result == Counted
+}
+
+// Key is the bucket's key in a form that may be shown: an address or network,
+// or else a hash. It is empty if the decision involved no bucket.
+func (d *Decision) Key() string {
+	if !d.keyed {
+		return ""
+	}
+	return d.Policy.limiter.keys.show(d.key)
+}
+
+// Decisions are a gate's answers, one for each policy that judged.
+type Decisions []Decision
+
+// Refusal returns the decision that turns the event away, or nil. Of several
+// it is the one with the longest wait.
+func (ds Decisions) Refusal() *Decision {
+	var refusal *Decision
+	for i := range ds {
+		if ds[i].Refused && (refusal == nil || ds[i].Wait > refusal.Wait) {
+			refusal = &ds[i]
+		}
+	}
+	return refusal
+}

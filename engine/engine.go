@@ -1,0 +1,189 @@
+// Package engine turns a [Config] into policies and puts events to them. It
+// knows nothing of Caddy: a transport attaches a directive to get a [Gate],
+// builds an [Event] for each request or connection, and renders the
+// [Decision]s that come back.
+package engine
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/source"
+)
+
+// upkeepInterval is how often idle buckets are reclaimed.
+const upkeepInterval = time.Second
+
+// Host is what the surrounding program lends to an engine. Every field is
+// optional.
+type Host struct {
+	// Log belongs to this config.
+	Log *slog.Logger
+	// ProcessLog is for state that outlives this config and its log writers.
+	ProcessLog *slog.Logger
+	// Pool carries state from one config to the next.
+	Pool Pool
+	// Expand resolves load-time placeholders such as {env.NAME}.
+	Expand func(string) (string, error)
+	// OnCrossing hears of keys that go over a limit. It must not block.
+	OnCrossing func(Crossing)
+}
+
+// Engine is one loaded config. Its gates keep working after [Engine.Close],
+// because requests and connections outlive a reload.
+type Engine struct {
+	host     Host
+	debug    bool
+	files    *source.Set
+	locators map[string]*locator
+	stores   map[string]*store
+	incident atomic.Pointer[incident]
+
+	mu       sync.Mutex
+	policies map[string]*Policy
+	started  bool
+	stop     context.CancelFunc
+	running  sync.WaitGroup
+
+	heldMu sync.Mutex
+	held   []string
+}
+
+// New checks the config and reads its files. It connects to nothing and
+// changes no pooled state, so a load that fails later has harmed nothing.
+func New(config Config, host Host) (*Engine, error) {
+	if host.Log == nil {
+		host.Log = slog.New(slog.DiscardHandler)
+	}
+	if host.ProcessLog == nil {
+		host.ProcessLog = host.Log
+	}
+	if host.Pool == nil {
+		host.Pool = privatePool{}
+	}
+	if host.Expand == nil {
+		host.Expand = func(text string) (string, error) { return text, nil }
+	}
+	e := &Engine{
+		host:     host,
+		debug:    host.Log.Enabled(context.Background(), slog.LevelDebug),
+		locators: map[string]*locator{},
+		stores:   map[string]*store{},
+		policies: map[string]*Policy{},
+	}
+	e.files = source.NewSet(host.Log, func(path string) *source.Counters {
+		return acquireZero[source.Counters](e, "source", path)
+	})
+	if err := e.load(config); err != nil {
+		e.Close()
+		return nil, err
+	}
+	return e, nil
+}
+
+func (e *Engine) load(config Config) error {
+	for _, name := range slices.Sorted(maps.Keys(config.Stores)) {
+		if err := e.addStore(name, config.Stores[name]); err != nil {
+			return err
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(config.GeoLocators)) {
+		if err := e.addLocator(name, config.GeoLocators[name]); err != nil {
+			return err
+		}
+	}
+	for _, named := range config.policies() {
+		if err := CheckName(named.name); err != nil {
+			return named.config.common().Origin.Wrap(string(named.config.kind()), err)
+		}
+		if _, err := e.define(named.name, named.config); err != nil {
+			return err
+		}
+	}
+	// Exemptions come last: they may name any ip_acl.
+	for _, p := range e.Policies() {
+		if err := e.resolveExemptions(p); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Start begins the background work: watching files, reclaiming idle buckets
+// and connecting to stores. Nothing can be attached afterwards.
+func (e *Engine) Start() {
+	policies := e.Policies()
+	ctx, stop := context.WithCancel(context.Background())
+	e.mu.Lock()
+	e.started, e.stop = true, stop
+	e.mu.Unlock()
+
+	for _, s := range e.stores {
+		s.client.Start()
+	}
+	e.running.Go(func() { e.files.Run(ctx) })
+	e.running.Go(func() {
+		ticker := time.NewTicker(upkeepInterval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-ticker.C:
+				for _, p := range policies {
+					p.upkeep(Now())
+				}
+			}
+		}
+	})
+}
+
+// Stop ends the background work.
+func (e *Engine) Stop() {
+	e.mu.Lock()
+	stop := e.stop
+	e.mu.Unlock()
+	if stop != nil {
+		stop()
+	}
+	e.running.Wait()
+}
+
+// Close stops the engine and lets go of its pooled state.
+func (e *Engine) Close() {
+	e.Stop()
+	e.releaseAll()
+}
+
+// Policies returns the named and inline policies, sorted by name.
+func (e *Engine) Policies() []*Policy {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return slices.SortedFunc(maps.Values(e.policies), func(a, b *Policy) int {
+		return strings.Compare(a.name, b.name)
+	})
+}
+
+// expand resolves the load-time placeholders in an option's value.
+func (e *Engine) expand(option, text string) (string, error) {
+	expanded, err := e.host.Expand(text)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", option, err)
+	}
+	return expanded, nil
+}
+
+var processStart = time.Now()
+
+// Now reads the clock that live events are timed by: Unix nanoseconds as of
+// the start of the process, advanced monotonically.
+func Now() int64 {
+	return processStart.UnixNano() + int64(time.Since(processStart))
+}

@@ -1,0 +1,79 @@
+package engine
+
+import "slices"
+
+// UsualDecisions is the size of a buffer with which [Gate.Decide] allocates
+// nothing, unless a directive names more policies than this.
+const UsualDecisions = 4
+
+// Gate is the policies of one directive at one place. Every decision on live
+// traffic is made by [Gate.Decide].
+type Gate struct {
+	engine   *Engine
+	kind     Kind
+	plane    Plane
+	scope    Scope
+	policies []*Policy
+	// cost replaces the limiters' own unless it is zero.
+	cost int64
+}
+
+func (g *Gate) add(p *Policy) {
+	g.policies = append(g.policies, p)
+	p.attached[g.plane][g.scope] = true
+}
+
+// Decide judges an event, and counts and logs what it decides. The decisions
+// are appended to buffer[:0]. Lists judge in turn until one refuses; limiters
+// are charged together. A non-nil Hold must be released when the event ends.
+// Decide does not panic: on a fault, lists refuse and limiters serve.
+func (g *Gate) Decide(ev *Event, buffer []Decision) (Decisions, *Hold) {
+	decisions := Decisions(buffer[:0])
+	var hold *Hold
+	switch {
+	case g.banned(ev):
+		decisions = append(decisions, Decision{Policy: g.policies[0], Result: Blocked, Reason: ReasonOperatorBan, Refused: true})
+	case g.kind == KindRateLimit:
+		decisions, hold = g.chargeGroup(ev, buffer)
+	default:
+		for _, p := range g.policies {
+			settings := p.tuning.Load()
+			if settings.mode == ModeOff {
+				continue
+			}
+			decisions = append(decisions, Decision{Policy: p})
+			d := &decisions[len(decisions)-1]
+			if p.judge(ev, settings, false, d); d.Refused {
+				break
+			}
+		}
+	}
+	for i := range decisions {
+		g.record(ev, &decisions[i])
+	}
+	return decisions, hold
+}
+
+func (g *Gate) banned(ev *Event) bool {
+	overrides := g.engine.incident.Load()
+	if ev.Client.IsValid() {
+		return overrides.bans(ev.Client)
+	}
+	return overrides.bans(ev.Peer)
+}
+
+// Kind is the kind of the gate's policies.
+func (g *Gate) Kind() Kind { return g.kind }
+
+// Policies returns the gate's policies in written order.
+func (g *Gate) Policies() []*Policy { return slices.Clone(g.policies) }
+
+// Off reports whether every policy of the gate is switched off right now.
+func (g *Gate) Off() bool {
+	return !slices.ContainsFunc(g.policies, func(p *Policy) bool { return p.tuning.Load().mode != ModeOff })
+}
+
+// MayWait reports whether a decision can involve a round trip to a store.
+func (g *Gate) MayWait() bool {
+	return slices.ContainsFunc(g.policies, func(p *Policy) bool { return p.limiter != nil && p.limiter.core.Store != nil })
+}

@@ -1,0 +1,186 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/geo"
+)
+
+const (
+	defaultGeoMessage = "This service is not available in your location."
+	maxGeoMessage     = 255
+)
+
+// GeoACL allows or denies clients by location or network.
+type GeoACL struct {
+	Common
+	// The places to allow or to deny, never both: "US", "US-TX",
+	// "continent:EU" or "AS13335", in any case.
+	Allow List `json:"allow,omitempty"`
+	Deny  List `json:"deny,omitempty"`
+	// The locators to ask in turn. The default is the one named "default".
+	Locator List `json:"locator,omitempty"`
+	// The verdict on a client with no location: "allow" or "deny". The
+	// default is the verdict on a place that is not listed.
+	Unknown string `json:"unknown,omitempty"`
+	// "reject" (the default), or "count" to serve the request with the header
+	// X-Guard-Geo-Denied.
+	Action Action `json:"action,omitempty"`
+	// One line that a refused client reads.
+	Message string `json:"message,omitempty"`
+	// Set the {guard.geo.*} placeholders on allowed requests too.
+	Placeholders bool `json:"placeholders,omitempty"`
+}
+
+func (GeoACL) kind() Kind { return KindGeoACL }
+
+// Check finds the mistakes that show without the locators.
+func (c GeoACL) Check() error {
+	switch {
+	case len(c.Allow) > 0 && len(c.Deny) > 0:
+		return optionError("deny", "a geo_acl takes allow or deny, never both: put one of them in a second geo_acl")
+	case len(c.Allow) == 0 && len(c.Deny) == 0:
+		return optionError("allow", "no place is listed: add a line such as `allow US CA` or `deny continent:AN`")
+	case len(c.Message) > maxGeoMessage || strings.ContainsFunc(c.Message, unicode.IsControl):
+		return optionError("message", fmt.Sprintf("it must be one line of at most %d bytes: use body for more", maxGeoMessage))
+	}
+	option, entries := c.entries()
+	for _, entry := range entries {
+		if _, err := geo.ParsePlaces([]string{entry}); err != nil {
+			return &OptionError{option, entry, err}
+		}
+	}
+	return firstError(
+		c.check(),
+		oneOf("unknown", c.Unknown, "allow", "deny"),
+		oneOf("action", c.Action, ActionReject, ActionCount),
+	)
+}
+
+func (c GeoACL) entries() (option string, entries List) {
+	if len(c.Allow) > 0 {
+		return "allow", c.Allow
+	}
+	return "deny", c.Deny
+}
+
+func (c GeoACL) build(e *Engine, p *Policy) error {
+	option, entries := c.entries()
+	places, err := geo.ParsePlaces(entries)
+	if err != nil {
+		return err
+	}
+	isAllowList := option == "allow"
+	list := &placeList{
+		places:       places,
+		allowListed:  isAllowList,
+		allowUnknown: c.Unknown == "allow" || c.Unknown == "" && !isAllowList,
+		placeholders: c.Placeholders,
+		wantsPlace:   c.Placeholders || places.Needs()&^geo.FieldASN != 0,
+		wantsASN:     c.Placeholders || places.Needs()&geo.FieldASN != 0,
+	}
+	names := c.Locator
+	if len(names) == 0 {
+		names = List{defaultLocator}
+	}
+	var served geo.Fields
+	for _, name := range names {
+		found, ok := e.locators[name]
+		if !ok && len(e.locators) == 0 {
+			return fmt.Errorf("there is no locator to place clients: add `geo_locator %s mmdb <path>` to the guard global option", name)
+		}
+		if !ok {
+			return fmt.Errorf("locator: %w", undefined("geo_locator", name, slices.Collect(maps.Keys(e.locators))))
+		}
+		list.locators = append(list.locators, found)
+		served |= found.serves()
+	}
+	if missing := places.Needs() &^ served; missing != 0 {
+		return fmt.Errorf("%s: the entries need a %s, and no record of locator %s has one: use data that has it, or remove those entries",
+			option, missing, strings.Join(names, ", "))
+	}
+
+	if isAllowList && len(c.Exempt) == 0 && c.Unknown == "" {
+		p.log.Warn("this allow list refuses private clients such as health checks, which have no location: add `exempt private`, or set `unknown`")
+	}
+	if c.Status == http.StatusUnavailableForLegalReasons && !c.namesBlocker() {
+		p.log.Warn(`status 451 should say who blocks (RFC 7725): add header Link "<https://...>; rel=\"blocked-by\""`)
+	}
+	message := cmp.Or(c.Message, defaultGeoMessage)
+	p.denied.Message, p.denied.Body = message, message+"\n"
+	p.action = cmp.Or(c.Action, ActionReject)
+	p.places = list
+	return nil
+}
+
+var blockedBy = regexp.MustCompile(`(?i);\s*rel\s*=\s*("[^"]*)?blocked-by`)
+
+func (c GeoACL) namesBlocker() bool {
+	return slices.ContainsFunc(c.shape(Refusal{}).Header.Values("Link"), blockedBy.MatchString)
+}
+
+// placeList is a compiled geo_acl.
+type placeList struct {
+	places                    *geo.Places
+	locators                  []*locator
+	allowListed, allowUnknown bool
+	placeholders              bool
+	wantsPlace, wantsASN      bool
+}
+
+func (l *placeList) judge(ev *Event, mode Mode, dryRun bool, d *Decision) {
+	if d.Policy.exempt.covers(ev.Client) {
+		d.Result = Exempt
+		return
+	}
+	d.Location = l.locate(ev, dryRun)
+	switch membership := l.places.Find(d.Location); {
+	case membership == geo.Unknown:
+		if !l.allowUnknown {
+			d.object(ReasonLocationUnknown, mode)
+		}
+	case (membership == geo.Listed) != l.allowListed:
+		d.object(ReasonLocationDenied, mode)
+	}
+}
+
+// locate takes the place from the first locator that has one, and the
+// network's number likewise.
+func (l *placeList) locate(ev *Event, dryRun bool) Location {
+	var place Location
+	var asn uint32
+	for _, source := range l.locators {
+		needsPlace, needsASN := l.wantsPlace && !place.Placed(), l.wantsASN && asn == 0
+		if !needsPlace && !needsASN {
+			break
+		}
+		if len(l.locators) > 1 {
+			serves := source.serves()
+			if (!needsPlace || serves&^geo.FieldASN == 0) && (!needsASN || serves&geo.FieldASN == 0) {
+				continue
+			}
+		}
+		found := source.locate(ev, dryRun)
+		if !place.Placed() {
+			place = found
+		}
+		asn = cmp.Or(asn, found.ASN())
+	}
+	return place.WithASN(asn)
+}
+
+// SharesLocation reports whether the policy wants its placeholders set on
+// allowed events too.
+func (p *Policy) SharesLocation() bool { return p.places != nil && p.places.placeholders }
+
+// TrustsHeaders reports whether the policy reads a header locator.
+func (p *Policy) TrustsHeaders() bool {
+	return p.places != nil && slices.ContainsFunc(p.places.locators, func(l *locator) bool { return l.headers != nil })
+}

@@ -1,0 +1,71 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// defineInline defines the policy that a directive writes in place, under the
+// given name or one derived from its place.
+func (e *Engine) defineInline(name string, config policyConfig, at Placement) (*Policy, error) {
+	candidate := name
+	if name == "" {
+		candidate = derivedName(config, at)
+	}
+	for base, n := candidate, 2; ; n++ {
+		existing, taken := e.policies[candidate]
+		if taken && existing.isCopyOf(config, at, name != "") {
+			existing.owners = append(existing.owners, at.Server)
+			return existing, nil
+		}
+		if !taken || name != "" {
+			break
+		}
+		candidate = fmt.Sprintf("%s#%d", base, n)
+	}
+	p, err := e.define(candidate, config)
+	if err != nil {
+		return nil, err
+	}
+	p.owners = []string{at.Server}
+	return p, e.resolveExemptions(p)
+}
+
+// isCopyOf reports whether config is this inline policy once more: Caddy
+// provisions a site once for each of its servers, and a named matcher once
+// for each use.
+func (p *Policy) isCopyOf(config policyConfig, at Placement, named bool) bool {
+	if !p.inline() || !reflect.DeepEqual(p.config, config) {
+		return false
+	}
+	if !slices.Contains(p.owners, at.Server) {
+		return true
+	}
+	fromCaddyfile := config.common().Origin.Line != 0
+	return at.Matcher && (fromCaddyfile || named || p.limiter == nil)
+}
+
+var unsafeInName = regexp.MustCompile(`[^A-Za-z0-9_.:/@*\[\]-]+`)
+
+// derivedName depends on the directive's own place and options alone. A
+// limiter's window and key are part of it, so that `rate_limit 10/s` keeps its
+// name when `rate_limit 100/m` is put before it, and when its number changes.
+func derivedName(config policyConfig, at Placement) string {
+	parts := []string{cmp.Or(at.Label, at.Plane.String()), string(config.kind())}
+	if limiter, ok := config.(RateLimit); ok {
+		if limiter.Rate == (Rate{}) {
+			parts = append(parts, "concurrent")
+		} else {
+			parts = append(parts, "per-"+limiter.Rate.per())
+		}
+		if !slices.Equal(limiter.Keys, List{"client_ip"}) {
+			keys := strings.NewReplacer("{", "", "}", "").Replace(strings.Join(limiter.Keys, "-"))
+			parts = append(parts, "by-"+cmp.Or(keys, "none"))
+		}
+	}
+	return unsafeInName.ReplaceAllString(strings.Join(parts, ":"), "_")
+}

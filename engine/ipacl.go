@@ -1,0 +1,163 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
+)
+
+// IPACL allows or denies clients by address.
+type IPACL struct {
+	Common
+	// The entries of a list in which the longest prefix wins.
+	IPRule
+	// The entries of a list in which the first match wins. Each rule has
+	// exactly one of its four fields.
+	Rules []IPRule `json:"rules,omitempty"`
+	// "longest" (the default), or "ordered", which `rules` implies.
+	Match string `json:"match,omitempty"`
+	// The verdict on an address that matches nothing: "deny" (the default)
+	// or "allow".
+	Default string `json:"default,omitempty"`
+	// The address to judge: "client_ip" (the default), or "peer" for the
+	// socket's, on the listener wrapper and on layer4.
+	Source string `json:"source,omitempty"`
+	// "reject" (the default), or "drop" to hang up without an answer.
+	Action Action `json:"action,omitempty"`
+	// Skip the lines of a file that do not parse, with one warning.
+	SkipBadLines bool `json:"skip_bad_lines,omitempty"`
+	Watch
+}
+
+// IPRule lists addresses, CIDRs, ranges, "private" and "all", or files of them.
+type IPRule struct {
+	Allow     List `json:"allow,omitempty"`
+	Deny      List `json:"deny,omitempty"`
+	AllowFile List `json:"allow_file,omitempty"`
+	DenyFile  List `json:"deny_file,omitempty"`
+}
+
+func (r IPRule) verbs() int {
+	return len(slices.DeleteFunc([]List{r.Allow, r.Deny, r.AllowFile, r.DenyFile}, func(l List) bool { return len(l) == 0 }))
+}
+
+func (IPACL) kind() Kind { return KindIPACL }
+
+func (c IPACL) rules() []IPRule { return append([]IPRule{c.IPRule}, c.Rules...) }
+
+// Check finds the mistakes that show without reading a file.
+func (c IPACL) Check() error {
+	if err := firstError(
+		c.Common.check(),
+		oneOf("match", c.Match, "longest", "ordered"),
+		oneOf("default", c.Default, "deny", "allow"),
+		oneOf("source", c.Source, "client_ip", "peer"),
+		oneOf("action", c.Action, ActionReject, ActionDrop),
+	); err != nil {
+		return err
+	}
+	switch {
+	case c.verbs() > 0 && (len(c.Rules) > 0 || c.Match == "ordered"):
+		return optionError("rules", `an ordered list takes only "rules": move allow, deny, allow_file and deny_file into it`)
+	case len(c.Rules) > 0 && c.Match == "longest":
+		return optionError("rules", `"rules" is for match "ordered": change match, or use allow, deny, allow_file and deny_file directly`)
+	case c.Action == ActionDrop && (c.Status != 0 || c.Body != nil || len(c.Header) > 0):
+		return optionError("action", "drop sends nothing, so status, body and header cannot apply: remove them or use reject")
+	}
+	for i, rule := range c.Rules {
+		if rule.verbs() != 1 {
+			return optionError("rules", fmt.Sprintf("rule %d must have exactly one of allow, deny, allow_file and deny_file", i+1))
+		}
+	}
+	hasFiles := false
+	for _, rule := range c.rules() {
+		if err := firstError(checkAddresses("allow", rule.Allow), checkAddresses("deny", rule.Deny)); err != nil {
+			return err
+		}
+		hasFiles = hasFiles || len(rule.AllowFile)+len(rule.DenyFile) > 0
+	}
+	if c.SkipBadLines && !hasFiles {
+		return optionError("skip_bad_lines", "it applies to allow_file and deny_file, and there is neither: remove it")
+	}
+	return c.Watch.check(hasFiles)
+}
+
+var (
+	addressLike = regexp.MustCompile(`^\d+\.\d+[\d.*/-]*$|^[[:xdigit:]]*:[[:xdigit:]]*:[[:xdigit:]:./-]*$`)
+	fileLike    = regexp.MustCompile(`^(\.{0,2}/.*|.*\.(txt|csv|json|conf|list|netset|ipset))$`)
+)
+
+func looksLikeAddress(text string) bool { return addressLike.MatchString(text) }
+
+func checkAddresses(option string, entries List) error {
+	for _, entry := range entries {
+		_, err := ipacl.ParseEntry(entry)
+		if err == nil {
+			continue
+		}
+		if (option == "allow" || option == "deny") && fileLike.MatchString(entry) {
+			err = fmt.Errorf("%q is a file, not an address: write `%s_file %s`", entry, option, entry)
+		}
+		return &OptionError{option, entry, err}
+	}
+	return nil
+}
+
+func (c IPACL) build(e *Engine, p *Policy) error {
+	options := ipacl.Options{
+		Ordered:        len(c.Rules) > 0,
+		DefaultAllow:   c.Default == "allow",
+		SkipBadLines:   c.SkipBadLines,
+		ExemptsPrivate: slices.Contains(c.Exempt, "private"),
+		Watch:          c.settings(),
+	}
+	for _, rule := range c.rules() {
+		for _, verb := range []struct {
+			allow          bool
+			entries, files List
+		}{{true, rule.Allow, rule.AllowFile}, {false, rule.Deny, rule.DenyFile}} {
+			if len(verb.entries) > 0 {
+				options.Rules = append(options.Rules, ipacl.Rule{Allow: verb.allow, Entries: verb.entries})
+			}
+			for _, file := range verb.files {
+				path, err := e.expand(file, file)
+				if err != nil {
+					return err
+				}
+				options.Rules = append(options.Rules, ipacl.Rule{Allow: verb.allow, File: path})
+			}
+		}
+	}
+	list, err := ipacl.New(e.files, p.log, options)
+	if err != nil {
+		return err
+	}
+	p.action = cmp.Or(c.Action, ActionReject)
+	p.addresses = &addressList{list: list, byPeer: c.Source == "peer", defaultAllow: options.DefaultAllow}
+	return nil
+}
+
+// addressList is a compiled ip_acl.
+type addressList struct {
+	list         *ipacl.List
+	byPeer       bool
+	defaultAllow bool
+}
+
+func (l *addressList) judge(ev *Event, mode Mode, d *Decision) {
+	address := ev.Client
+	if l.byPeer {
+		address = ev.Peer
+	}
+	switch {
+	case !address.IsValid():
+		d.object(ReasonInvalidAddress, mode)
+	case d.Policy.exempt.covers(address):
+		d.Result = Exempt
+	case !l.list.Allows(address):
+		d.object(ReasonAddressDenied, mode)
+	}
+}

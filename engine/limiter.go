@@ -1,0 +1,256 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+)
+
+// missesBeforeWarning is how many events may lack the key, before any had it,
+// until that looks like a mistake in the config.
+const missesBeforeWarning = 10
+
+// limiter is the counting part of a rate_limit, an abuse_defense or a zone.
+type limiter struct {
+	config RateLimit
+	policy *Policy
+	core   limit.Limiter
+
+	keys            keySpec
+	cost            int64
+	shareMissing    bool
+	tierAttribute   *Attribute
+	tiers           map[string]limit.Quota
+	countedStatuses [][2]int
+
+	sawKey, warnedOfKey atomic.Bool
+	misses              atomic.Int64
+}
+
+// open gives the limiter its state. An earlier config's buckets are kept if
+// the name, algorithm, keys, max_keys and the given limits are the same.
+func (l *limiter) open(e *Engine, p *Policy, limits string) error {
+	c := l.config
+	maxKeys := cmp.Or(c.MaxKeys, defaultMaxKeys)
+	// Slots do not depend on the rate, so requests in flight stay counted
+	// when only the rate changes.
+	slotSpace := fmt.Sprintf("%s %q /%d /%d", p, l.keys.String(), l.keys.v4Bits, l.keys.v6Bits)
+	l.core = limit.Limiter{
+		Concurrent:   c.Concurrent,
+		Ban:          time.Duration(c.Ban),
+		WhenFull:     whenFull[c.MaxKeysAction],
+		CountOnly:    c.Action == ActionCount,
+		OnStoreError: onStoreError[c.OnStoreError],
+		SlotSpace:    slotSpace,
+		BucketSpace:  fmt.Sprintf("%s %s %s", slotSpace, c.algorithm(), limits),
+	}
+	if c.Store != "" {
+		found, err := e.storeNamed(c.Store)
+		if err != nil {
+			return err
+		}
+		l.core.Store = found.client
+	}
+	l.core.Buckets = acquireMemory(e, "buckets", fmt.Sprint(l.core.BucketSpace, " ", maxKeys), func() *limit.Buckets {
+		return limit.NewBuckets(algorithms[c.algorithm()], maxKeys)
+	})
+	if c.Concurrent > 0 {
+		l.core.Slots = acquireMemory(e, "slots", fmt.Sprint(slotSpace, " ", maxKeys), func() *limit.Slots {
+			return limit.NewSlots(maxKeys)
+		})
+	}
+	l.policy, p.limiter = p, l
+	return nil
+}
+
+// attributes lists everything that the limiter reads from an event.
+func (l *limiter) attributes() []Attribute {
+	attributes := l.keys.attributes()
+	if l.tierAttribute != nil {
+		attributes = append(attributes, *l.tierAttribute)
+	}
+	return attributes
+}
+
+// checkCost refuses a cost that no rate of the limiter could ever admit.
+func (l *limiter) checkCost(cost int64, base limit.Quota) error {
+	if base.Window == 0 {
+		return nil
+	}
+	largest := cmp.Or(base.Burst, base.Events)
+	for _, quota := range l.tiers {
+		if quota.Window == 0 {
+			return nil
+		}
+		largest = max(largest, cmp.Or(quota.Burst, quota.Events))
+	}
+	if cost > largest {
+		return optionError("cost", fmt.Sprintf("%d is more than the whole quota of %d, so nothing could pass: lower the cost or raise the limit", cost, largest))
+	}
+	return nil
+}
+
+// preparation says what is left to do for a limiter after it has read an event.
+type preparation uint8
+
+const (
+	// toCharge: the charge is filled in and must be taken.
+	toCharge preparation = iota
+	// settled: the decision is final without a charge.
+	settled
+	// absent: the policy does not apply, and there is no decision.
+	absent
+)
+
+// prepare reads the event's key and rate. cost may be zero for the limiter's own.
+func (l *limiter) prepare(ev *Event, settings *tuning, cost int64, dryRun bool, d *Decision, charge *limit.Charge) preparation {
+	overrides := l.policy.engine.incident.Load()
+	if l.policy.exempt.covers(ev.Client) || overrides.exemptsAddress(ev.Client) {
+		d.Result = Exempt
+		return settled
+	}
+	key, unknown, err := l.keys.of(ev)
+	if !dryRun && (err != nil || unknown != nil || !l.sawKey.Load()) {
+		l.watchKey(unknown, err)
+	}
+	if err != nil && l.shareMissing && errors.Is(err, errNoKey) {
+		key, err = missingKey, nil
+	}
+	quota := settings.quota
+	if err == nil && l.tierAttribute != nil {
+		quota, err = l.tierQuota(ev, quota, dryRun)
+	}
+	if err != nil {
+		return l.settleUnread(err, settings.mode, d)
+	}
+	d.key, d.keyed = key, true
+	if overrides.exemptsKey(key) {
+		d.Result = Exempt
+		return settled
+	}
+	if quota.Window == 0 && l.core.Concurrent == 0 {
+		return settled
+	}
+	charge.Limiter, charge.Key, charge.Quota = &l.core, key, quota
+	charge.Cost, charge.Shadow = cmp.Or(cost, l.cost), settings.mode == ModeLogOnly
+	return toCharge
+}
+
+func (l *limiter) tierQuota(ev *Event, base limit.Quota, dryRun bool) (limit.Quota, error) {
+	var value string
+	var err error
+	if l.tierAttribute.Kind == AttributeClientIP {
+		value = ev.Client.String()
+	} else if value, err = ev.attribute(l.tierAttribute); errors.Is(err, ErrUnknownPlaceholder) {
+		if !dryRun {
+			l.warnOfPlaceholder(l.tierAttribute)
+		}
+		return base, nil
+	}
+	if quota, ok := l.tiers[l.tierAttribute.normalize(value)]; ok {
+		return quota, err
+	}
+	return base, err
+}
+
+// settleUnread decides on an event whose key or tier could not be read.
+func (l *limiter) settleUnread(err error, mode Mode, d *Decision) preparation {
+	switch {
+	case errors.Is(err, ErrNotApplicable):
+		return absent
+	case errors.Is(err, errNoKey):
+		d.Result = Exempt
+	case errors.Is(err, ErrBodyTooLarge):
+		d.object(ReasonBodyTooLarge, mode)
+	case errors.Is(err, ErrRepeatedField):
+		d.object(ReasonRepeatedField, mode)
+	case errors.Is(err, ErrUnreadableBody):
+		d.object(ReasonUnreadableBody, mode)
+	default:
+		l.policy.fault(d, mode, err)
+	}
+	return settled
+}
+
+// watchKey warns, once, of a key that cannot be working as meant.
+func (l *limiter) watchKey(unknown *Attribute, err error) {
+	if unknown != nil {
+		l.warnOfPlaceholder(unknown)
+	}
+	if l.sawKey.Load() {
+		return
+	}
+	if err == nil {
+		l.sawKey.Store(true)
+	} else if errors.Is(err, errNoKey) && l.misses.Add(1) == missesBeforeWarning && !l.warnedOfKey.Swap(true) {
+		l.policy.log.Warn("the key has been missing from every event so far: check its spelling; a key that authentication sets needs "+
+			"the limiter after it inside `route`; Caddy drops request headers with '_' or '.' in the name",
+			"key", l.keys.String(), "missing_key", cmp.Or(l.config.MissingKey, "exempt"))
+	}
+}
+
+func (l *limiter) warnOfPlaceholder(attribute *Attribute) {
+	// Caddy knows these only once someone has signed in, so an anonymous
+	// request says nothing about the spelling.
+	if strings.HasPrefix(attribute.Name, "http.auth.user.") {
+		return
+	}
+	if !l.warnedOfKey.Load() && !l.warnedOfKey.Swap(true) {
+		l.policy.log.Warn("Caddy does not know this placeholder here, so it counts as missing: check its spelling, and that whatever sets it runs first",
+			"placeholder", attribute.text)
+	}
+}
+
+var verdictReasons = [...]Reason{
+	limit.OverRate:        ReasonRateLimit,
+	limit.OverConcurrency: ReasonConcurrency,
+	limit.Banned:          ReasonBanned,
+	limit.NoRoom:          ReasonTableFull,
+	limit.StoreDown:       ReasonStoreDown,
+}
+
+// conclude turns a charge that was taken, or peeked at, into the decision.
+func (l *limiter) conclude(charge *limit.Charge, d *Decision) {
+	if charge.FailedOpen {
+		d.Result, d.Reason = FailOpen, ReasonStoreDown
+		return
+	}
+	if charge.Verdict != limit.StoreDown && !charge.Unjudged {
+		d.Quota = Quota{charge.Quota.Events, charge.Quota.Window, charge.Remaining, charge.Reset}
+	}
+	if charge.Verdict != limit.Within {
+		mode := ModeEnforce
+		if charge.Shadow {
+			mode = ModeLogOnly
+		}
+		d.object(verdictReasons[charge.Verdict], mode)
+		d.Wait = charge.Wait
+	}
+	if charge.Full && (d.Refused || !d.Objected()) {
+		d.Result = Full
+	}
+}
+
+func (l *limiter) upkeep(now int64) {
+	l.core.Buckets.Sweep(now)
+	l.reportOmittedCrossings(now)
+}
+
+// SendsQuota reports whether the policy is configured with policy_headers.
+func (p *Policy) SendsQuota() bool {
+	return p.limiter != nil && cmp.Or(p.limiter.config.PolicyHeaders, HeadersNone) != HeadersNone
+}
+
+// QuotaHeaders is the style in which a limiter tells clients their quota.
+// A limiter that only logs stays out of sight.
+func (p *Policy) QuotaHeaders() HeaderStyle {
+	if !p.SendsQuota() || p.tuning.Load().mode != ModeEnforce {
+		return HeadersNone
+	}
+	return p.limiter.config.PolicyHeaders
+}

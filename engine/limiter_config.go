@@ -1,0 +1,278 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+)
+
+const (
+	defaultMaxKeys = 100_000
+	mostKeys       = 50_000_000
+	defaultMaxBody = 64 << 10
+	mostBody       = 64 << 20
+	unlimited      = "unlimited"
+)
+
+// Unit is what a limiter counts as one event.
+type Unit string
+
+// The units. A UDP flow is one of UnitSessions.
+const (
+	UnitRequests    Unit = "requests"
+	UnitConnections Unit = "connections"
+	UnitSessions    Unit = "sessions"
+	UnitDatagrams   Unit = "datagrams"
+)
+
+// HeaderStyle is the set of response headers that tell a client its quota.
+type HeaderStyle string
+
+// The styles.
+const (
+	HeadersNone   HeaderStyle = "none"
+	HeadersIETF   HeaderStyle = "ietf"
+	HeadersLegacy HeaderStyle = "legacy"
+)
+
+// RateLimit limits the rate and the concurrency of events for each key.
+type RateLimit struct {
+	Common
+	// The limit, such as "600/m" or "5/15m".
+	Rate Rate `json:"rate,omitzero"`
+	// "sliding_window" (the default), "token_bucket" or "sliding_log".
+	Algorithm string `json:"algorithm,omitempty"`
+	// The size of a token bucket; setting it selects that algorithm.
+	Burst int64 `json:"burst,omitempty"`
+	// Up to five attributes that together name a bucket, such as "client_ip"
+	// or "header:Authorization|client_ip". Empty is one bucket for everything.
+	Keys List `json:"keys,omitempty"`
+	// The leading bits of client_ip that count. The defaults are 32 and 64.
+	IPv4Prefix int `json:"ipv4_prefix,omitempty"`
+	IPv6Prefix int `json:"ipv6_prefix,omitempty"`
+	// An event whose key has no value: "exempt" (the default) passes it
+	// uncounted, "shared" counts it in one extra bucket.
+	MissingKey string `json:"missing_key,omitempty"`
+	// The most keys held in memory. The default is 100,000.
+	MaxKeys int `json:"max_keys,omitempty"`
+	// A new key that does not fit: "allow" (the default), "reject" or "evict".
+	MaxKeysAction string `json:"max_keys_action,omitempty"`
+	// "reject" (the default), "count" to serve the request with the header
+	// X-Guard-Rate-Limited, or on layer4 "close".
+	Action Action `json:"action,omitempty"`
+	// "none" (the default), "ietf" or "legacy".
+	PolicyHeaders HeaderStyle `json:"policy_headers,omitempty"`
+	// "requests", "connections", "sessions" or "datagrams". Unset, an event
+	// is whichever of the first three the transport carries.
+	Unit Unit `json:"unit,omitempty"`
+	// The most events in flight for each key.
+	Concurrent int64 `json:"concurrent,omitempty"`
+	// How many events one event spends. The default is 1.
+	Cost int64 `json:"cost,omitempty"`
+	// Count only requests that end in these statuses, such as "401" or "4xx".
+	CountStatus List `json:"count_status,omitempty"`
+	// How long a key that goes over its rate stays refused.
+	Ban Duration `json:"ban,omitempty"`
+	// Picks the rate for each event.
+	Tier *Tier `json:"tier,omitempty"`
+	// The most bytes of a body read for form: and json: attributes. The
+	// default is 64 KiB.
+	MaxBody int64 `json:"max_body,omitempty"`
+	// The store that holds the counts. The default is this process's memory.
+	Store string `json:"store,omitempty"`
+	// While the store is down: "allow" (the default), "local" or "deny".
+	OnStoreError string `json:"on_store_error,omitempty"`
+}
+
+// Tier gives some values of an attribute their own rate.
+type Tier struct {
+	// The attribute, spelled as in a key.
+	Attribute string `json:"attribute"`
+	// A rate, or "unlimited", for each value. Others get the base rate.
+	Rates map[string]string `json:"rates"`
+	// The size of the token bucket for a value. The default is the base burst.
+	Bursts map[string]int64 `json:"bursts,omitempty"`
+}
+
+var (
+	algorithms = map[string]limit.Algorithm{
+		"sliding_window": limit.SlidingWindow, "token_bucket": limit.TokenBucket, "sliding_log": limit.SlidingLog,
+	}
+	whenFull     = map[string]limit.WhenFull{"allow": limit.PassUncounted, "reject": limit.RefuseNew, "evict": limit.Evict}
+	onStoreError = map[string]limit.OnStoreError{"allow": limit.FailOpen, "local": limit.FailLocal, "deny": limit.FailClosed}
+)
+
+func (RateLimit) kind() Kind { return KindRateLimit }
+
+func (c RateLimit) algorithm() string {
+	if c.Algorithm == "" && c.Burst > 0 {
+		return "token_bucket"
+	}
+	return cmp.Or(c.Algorithm, "sliding_window")
+}
+
+// quota is a rate under this limiter's algorithm; burst may be unset.
+func (c RateLimit) quota(rate Rate, burst int64) limit.Quota {
+	quota := limit.Quota{Events: rate.Events, Window: rate.Window}
+	if c.algorithm() == "token_bucket" {
+		quota.Burst = cmp.Or(burst, c.Burst, rate.Events)
+	}
+	return quota
+}
+
+// Check finds the mistakes that show wherever the limiter is attached.
+func (c RateLimit) Check() error {
+	if err := firstError(
+		c.check(),
+		oneOf("algorithm", c.Algorithm, slices.Sorted(maps.Keys(algorithms))...),
+		oneOf("missing_key", c.MissingKey, "exempt", "shared"),
+		oneOf("max_keys_action", c.MaxKeysAction, slices.Sorted(maps.Keys(whenFull))...),
+		oneOf("action", c.Action, ActionReject, ActionCount, ActionClose),
+		oneOf("policy_headers", c.PolicyHeaders, HeadersNone, HeadersIETF, HeadersLegacy),
+		oneOf("unit", c.Unit, UnitRequests, UnitConnections, UnitSessions, UnitDatagrams),
+		oneOf("on_store_error", c.OnStoreError, slices.Sorted(maps.Keys(onStoreError))...),
+		between("burst", c.Burst, 1, limit.MaxEvents),
+		between("ipv4_prefix", c.IPv4Prefix, 1, 32),
+		between("ipv6_prefix", c.IPv6Prefix, 1, 128),
+		between("max_keys", c.MaxKeys, 1, mostKeys),
+		between("concurrent", c.Concurrent, 1, limit.MaxEvents),
+		between("cost", c.Cost, 1, limit.MaxEvents),
+		between("ban", c.Ban, Duration(time.Second), Duration(maxWindow)),
+		between("max_body", c.MaxBody, 1, mostBody),
+		c.checkCombinations(),
+	); err != nil {
+		return err
+	}
+	compiled, err := c.compile()
+	if err != nil {
+		return err
+	}
+	attributes := compiled.attributes()
+	if !slices.ContainsFunc(attributes, func(a Attribute) bool { return a.Kind == AttributeClientIP }) {
+		const unused = "it applies to the client_ip attribute, which the key does not have: add client_ip to the key, or remove it"
+		if c.IPv4Prefix != 0 {
+			return optionError("ipv4_prefix", unused)
+		}
+		if c.IPv6Prefix != 0 {
+			return optionError("ipv6_prefix", unused)
+		}
+	}
+	if c.MaxBody != 0 && !slices.ContainsFunc(attributes, func(a Attribute) bool { return a.readsBody() }) {
+		return optionError("max_body", "it applies to form: and json: attributes, and there is none: use Caddy's request_body to limit bodies")
+	}
+	return compiled.checkCost(compiled.cost, c.quota(c.Rate, 0))
+}
+
+func (c RateLimit) checkCombinations() error {
+	if c.Rate == (Rate{}) {
+		if c.Concurrent == 0 {
+			return optionError("rate", "the limiter limits nothing: give it a rate such as 100/m, or `concurrent <n>`")
+		}
+		for _, option := range []struct {
+			name string
+			set  bool
+		}{
+			{"algorithm", c.Algorithm != ""}, {"burst", c.Burst != 0}, {"cost", c.Cost != 0},
+			{"count_status", len(c.CountStatus) > 0}, {"ban", c.Ban != 0}, {"tier", c.Tier != nil},
+			{"policy_headers", c.PolicyHeaders != "" && c.PolicyHeaders != HeadersNone},
+		} {
+			if option.set {
+				return optionError(option.name, "it needs a rate: add one such as `rate 100/m`")
+			}
+		}
+	} else if c.Rate.Events == 0 {
+		return optionError("rate", "a rate of 0 admits no one: use `ip_acl deny all` to refuse everyone, or `mode off` to limit no one")
+	}
+	switch {
+	case c.Burst != 0 && c.algorithm() != "token_bucket":
+		return optionError("burst", "it is the size of a token bucket, not of "+c.Algorithm+": remove burst or algorithm")
+	case c.Ban != 0 && c.Action == ActionCount:
+		return optionError("ban", "action count refuses no one, so it cannot ban: remove one of them")
+	case c.OnStoreError != "" && c.Store == "":
+		return optionError("on_store_error", "there is no store: add `store <name>`, or remove it")
+	case c.Unit == UnitDatagrams && c.Store != "":
+		return optionError("store", "a round trip for each datagram is too slow: remove the store, or use `unit sessions`")
+	case c.Unit == UnitDatagrams && c.Concurrent != 0:
+		return optionError("concurrent", "datagrams are never in flight: cap flows in a second limiter with `unit sessions`")
+	}
+	return nil
+}
+
+// compile parses the options into a limiter that has no state yet.
+func (c RateLimit) compile() (*limiter, error) {
+	maxBody := cmp.Or(c.MaxBody, defaultMaxBody)
+	parts, err := parseKeyParts(c.Keys, maxBody)
+	if err != nil {
+		return nil, err
+	}
+	l := &limiter{
+		config:       c,
+		keys:         keySpec{parts, cmp.Or(c.IPv4Prefix, 32), cmp.Or(c.IPv6Prefix, 64)},
+		cost:         cmp.Or(c.Cost, 1),
+		shareMissing: c.MissingKey == "shared",
+	}
+	for _, pattern := range c.CountStatus {
+		low, err := strconv.Atoi(strings.Replace(strings.ToLower(pattern), "xx", "00", 1))
+		if err != nil || len(pattern) != 3 || low < 100 || low > 599 {
+			return nil, &OptionError{"count_status", pattern, fmt.Errorf("%q is not a status: write one such as 401, or a class such as 4xx", pattern)}
+		}
+		high := low
+		if strings.EqualFold(pattern[1:], "xx") {
+			high += 99
+		}
+		l.countedStatuses = append(l.countedStatuses, [2]int{low, high})
+	}
+	if c.Tier != nil {
+		err = c.compileTiers(l, maxBody)
+	}
+	return l, err
+}
+
+func (c RateLimit) compileTiers(l *limiter, maxBody int64) error {
+	attribute, err := parseAttribute(c.Tier.Attribute, maxBody)
+	if err != nil {
+		return &OptionError{"tier", c.Tier.Attribute, err}
+	}
+	if len(c.Tier.Rates) == 0 {
+		return optionError("tier", "no value has a rate: open a block with lines such as `pro 600/m` and `enterprise unlimited`")
+	}
+	for _, value := range slices.Sorted(maps.Keys(c.Tier.Bursts)) {
+		if rate := c.Tier.Rates[value]; rate == "" || rate == unlimited || c.algorithm() != "token_bucket" {
+			return &OptionError{"tier", value, fmt.Errorf("the burst of %q needs a rate for that value and a token bucket: add them, or remove it", value)}
+		}
+		if err := between("tier", c.Tier.Bursts[value], 1, limit.MaxEvents); err != nil {
+			return err
+		}
+	}
+	l.tierAttribute, l.tiers = &attribute, map[string]limit.Quota{}
+	for _, value := range slices.Sorted(maps.Keys(c.Tier.Rates)) {
+		var quota limit.Quota
+		if text := c.Tier.Rates[value]; text != unlimited {
+			rate, err := ParseRate(text)
+			if err != nil {
+				return &OptionError{"tier", value, err}
+			}
+			if quota = c.quota(rate, c.Tier.Bursts[value]); rate.Events == 0 {
+				quota.Burst = 0 // a suspended plan gets no burst either
+			}
+		}
+		l.tiers[attribute.normalize(value)] = quota
+	}
+	return nil
+}
+
+func (c RateLimit) build(e *Engine, p *Policy) error {
+	compiled, err := c.compile()
+	if err != nil {
+		return err
+	}
+	p.action = cmp.Or(c.Action, ActionReject)
+	p.configured.quota = c.quota(c.Rate, 0)
+	return compiled.open(e, p, fmt.Sprintf("%s %d", c.Rate, p.configured.quota.Burst))
+}

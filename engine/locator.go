@@ -1,0 +1,224 @@
+package engine
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"net/netip"
+	"slices"
+	"sync/atomic"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/geo"
+)
+
+const defaultLocator = "default"
+
+// GeoLocator is a source of clients' locations.
+type GeoLocator struct {
+	// "mmdb", "geofeed" or "header".
+	Type string `json:"type"`
+
+	// mmdb: the database file.
+	Path string `json:"path,omitempty"`
+	// mmdb: "auto" (the default), "geoip2", "ipinfo" or "custom".
+	Schema string `json:"schema,omitempty"`
+	// mmdb with schema "custom": for "country", "subdivision", "continent"
+	// and "asn", the map keys and array indexes that lead to the value.
+	Field map[string]List `json:"field,omitempty"`
+
+	// geofeed: lines in the format of RFC 8805. They beat a file's line for
+	// the same prefix.
+	Entry List `json:"entry,omitempty"`
+	// geofeed: files of such lines.
+	File List `json:"file,omitempty"`
+
+	// header: the request headers in which a trusted proxy sends each value.
+	Country     string `json:"country,omitempty"`
+	Subdivision string `json:"subdivision,omitempty"`
+	Continent   string `json:"continent,omitempty"`
+	// header: values that mean no location. The default is XX, T1, ZZ and "-".
+	UnknownValues List `json:"unknown_values,omitempty"`
+
+	Watch
+	// Where this was written. The Caddyfile adapter fills it in.
+	Origin Origin `json:"origin,omitzero"`
+}
+
+// Check finds the mistakes that show without reading a file.
+func (c GeoLocator) Check() error {
+	if c.Type == "" {
+		return optionError("type", "it is missing: use mmdb, geofeed or header")
+	}
+	if err := oneOf("type", c.Type, "mmdb", "geofeed", "header"); err != nil {
+		return err
+	}
+	for _, option := range []struct {
+		name, owner string
+		set         bool
+	}{
+		{"path", "mmdb", c.Path != ""}, {"schema", "mmdb", c.Schema != ""}, {"field", "mmdb", len(c.Field) > 0},
+		{"entry", "geofeed", len(c.Entry) > 0}, {"file", "geofeed", len(c.File) > 0},
+		{"country", "header", c.Country != ""}, {"subdivision", "header", c.Subdivision != ""},
+		{"continent", "header", c.Continent != ""}, {"unknown_values", "header", len(c.UnknownValues) > 0},
+	} {
+		if option.set && option.owner != c.Type {
+			return optionError(option.name, fmt.Sprintf("it is an option of the %s locator, not of %s: remove it", option.owner, c.Type))
+		}
+	}
+	if err := c.check(c.Path != "" || len(c.File) > 0); err != nil {
+		return err
+	}
+	switch c.Type {
+	case "mmdb":
+		return c.checkMMDB()
+	case "geofeed":
+		return c.checkGeofeed()
+	}
+	return c.checkHeaders()
+}
+
+func (c GeoLocator) checkMMDB() error {
+	switch {
+	case c.Path == "":
+		return optionError("path", "the database file is missing: write `geo_locator <name> mmdb <path>`")
+	case c.Schema == "custom" && len(c.Field) == 0:
+		return optionError("schema", "custom needs to know where the values are: add a line such as `field country location code`")
+	case c.Schema != "custom" && len(c.Field) > 0:
+		return optionError("field", "it applies only to a custom schema: add `schema custom`")
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Field)) {
+		if err := oneOf("field", name, "country", "subdivision", "continent", "asn"); err != nil {
+			return err
+		}
+	}
+	return oneOf("schema", c.Schema, "auto", "geoip2", "ipinfo", "custom")
+}
+
+func (c GeoLocator) checkGeofeed() error {
+	if len(c.Entry)+len(c.File) == 0 {
+		return optionError("file", "a geofeed has no data: add `file <path>` or `entry <prefix>,<country>`")
+	}
+	for _, entry := range c.Entry {
+		if err := geo.CheckGeofeedEntry(entry); err != nil {
+			return &OptionError{"entry", entry, err}
+		}
+	}
+	return nil
+}
+
+func (c GeoLocator) checkHeaders() error {
+	if c.Country == "" && (c.Continent == "" || c.Subdivision != "") {
+		return optionError("country", "the header that carries the country is missing: add a line such as `country CF-IPCountry`")
+	}
+	for _, header := range [][2]string{{"country", c.Country}, {"subdivision", c.Subdivision}, {"continent", c.Continent}} {
+		if err := checkHeaderName(header[1]); err != nil && header[1] != "" {
+			return &OptionError{header[0], header[1], err}
+		}
+	}
+	return nil
+}
+
+// locator is a compiled geo_locator: a table by address, or headers.
+type locator struct {
+	table interface {
+		Locate(netip.Addr) geo.Location
+		Serves() geo.Fields
+	}
+	headers *headerLocator
+	lookups *lookupCounts
+}
+
+type lookupCounts struct{ found, notFound, failed atomic.Uint64 }
+
+type headerLocator struct {
+	reader *geo.HeaderReader
+	// attributes are country, subdivision and continent; nil if not sent.
+	attributes [3]*Attribute
+	fields     geo.Fields
+}
+
+func (e *Engine) addLocator(name string, config GeoLocator) error {
+	built := &locator{}
+	err := firstError(CheckName(name), config.Check())
+	if err == nil {
+		err = config.open(e, name, built)
+	}
+	if err != nil {
+		return config.Origin.Wrap(fmt.Sprintf("geo_locator %q", name), err)
+	}
+	built.lookups = acquireZero[lookupCounts](e, "lookups", name)
+	e.locators[name] = built
+	return nil
+}
+
+func (c GeoLocator) open(e *Engine, name string, l *locator) (err error) {
+	log := e.host.Log.With("locator", name)
+	switch c.Type {
+	case "mmdb":
+		options := geo.MMDBOptions{Schema: c.Schema, Watch: c.settings()}
+		if options.Schema == "" {
+			options.Schema = "auto"
+		}
+		for field, path := range c.Field {
+			if options.Fields == nil {
+				options.Fields = map[string][]string{}
+			}
+			options.Fields[field] = path
+		}
+		if options.Path, err = e.expand("path", c.Path); err == nil {
+			l.table, err = geo.OpenMMDB(e.files, log, options)
+		}
+	case "geofeed":
+		options := geo.GeofeedOptions{Entries: c.Entry, Files: make([]string, len(c.File)), Watch: c.settings()}
+		for i, file := range c.File {
+			if options.Files[i], err = e.expand("file", file); err != nil {
+				return err
+			}
+		}
+		l.table, err = geo.OpenGeofeed(e.files, log, options)
+	default:
+		l.headers = &headerLocator{reader: geo.NewHeaderReader(c.UnknownValues)}
+		// A continent is derived from the country where no header carries it.
+		gives := [3]geo.Fields{geo.FieldCountry | geo.FieldContinent, geo.FieldSubdivision, geo.FieldContinent}
+		for i, header := range [3]string{c.Country, c.Subdivision, c.Continent} {
+			if header != "" {
+				l.headers.attributes[i] = &Attribute{Kind: AttributeProxyHeader, Name: http.CanonicalHeaderKey(header)}
+				l.headers.fields |= gives[i]
+			}
+		}
+	}
+	return err
+}
+
+func (l *locator) serves() geo.Fields {
+	if l.headers != nil {
+		return l.headers.fields
+	}
+	return l.table.Serves()
+}
+
+func (l *locator) locate(ev *Event, dryRun bool) Location {
+	var found Location
+	counter := &l.lookups.notFound
+	switch {
+	case l.headers != nil:
+		var values [3]string
+		for i, attribute := range l.headers.attributes {
+			if attribute != nil {
+				values[i], _ = ev.attribute(attribute) // reading a header cannot fail
+			}
+		}
+		found = l.headers.reader.Locate(values[0], values[1], values[2])
+	case ev.Client.IsValid():
+		found = l.table.Locate(ev.Client)
+	default:
+		counter = &l.lookups.failed
+	}
+	if found != (Location{}) {
+		counter = &l.lookups.found
+	}
+	if !dryRun {
+		counter.Add(1)
+	}
+	return found
+}

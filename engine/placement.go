@@ -1,0 +1,101 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// accepts checks the parts of a directive that are not policies.
+func (at Placement) accepts(a Attachment) error {
+	switch {
+	case a.RefuseAs != "" && (at.Plane != PlaneStream || at.Matcher):
+		return optionError("refuse_as", "only a layer4 handler can answer in a database's protocol: remove it, or use that handler")
+	case len(a.Paths) > 0 && at.Plane == PlaneStream:
+		return optionError("path", "layer4 has no paths: remove it")
+	case len(a.Paths) > 0 && at.Matcher:
+		return optionError("path", "a matcher takes no path: put Caddy's path matcher beside it")
+	}
+	return nil
+}
+
+func (p *Policy) unit() Unit {
+	if p.limiter == nil {
+		return ""
+	}
+	return p.limiter.config.Unit
+}
+
+// judgesConnections reports whether an HTTP server applies the policy as it
+// accepts a connection.
+func (p *Policy) judgesConnections() bool {
+	return p.addresses != nil && p.addresses.byPeer || p.unit() == UnitConnections
+}
+
+// fits reports why a policy cannot work at the placement.
+func (at Placement) fits(p *Policy) error {
+	onHTTP := at.Plane == PlaneHTTP
+	switch {
+	case p.kind == KindAbuseDefense && !onHTTP:
+		return errors.New("abuse_defense reads HTTP requests: use ip_acl and rate_limit on layer4")
+	case p.addresses != nil && p.addresses.byPeer && onHTTP && at.Scope != ScopeListener:
+		return errors.New("`source peer` judges a socket as it is accepted: attach it in the guard listener wrapper or on layer4")
+	case p.TrustsHeaders() && !onHTTP:
+		return errors.New("a header locator reads HTTP requests: use an mmdb or geofeed locator on layer4")
+	case p.action == ActionClose && onHTTP:
+		return errors.New("`action close` is for layer4: use reject on HTTP")
+	case p.kind == KindRateLimit:
+		return firstError(at.fitsUnit(p), at.fitsLimiter(p.limiter))
+	}
+	return nil
+}
+
+func (at Placement) fitsUnit(p *Policy) error {
+	unit, units := p.unit(), at.Units
+	if unit == "" {
+		return nil
+	}
+	otherPlane := PlaneHTTP
+	if at.Plane == PlaneHTTP {
+		otherPlane, units = PlaneStream, []Unit{UnitRequests}
+		if at.Scope == ScopeListener {
+			units = append(units, UnitConnections)
+		}
+	}
+	switch {
+	case slices.Contains(p.attached[otherPlane][:], true):
+		return errors.New("a limiter with a unit cannot serve both HTTP and layer4: remove `unit` to share one quota, or define two limiters")
+	case unit == UnitDatagrams && at.Matcher:
+		return errors.New("a matcher sees a flow only as it opens, so it cannot count datagrams: use the rate_limit handler")
+	case !slices.Contains(units, unit):
+		where := map[Unit]string{
+			UnitRequests:    "on HTTP",
+			UnitConnections: "in the guard listener wrapper or on a layer4 TCP server",
+			UnitSessions:    "on a layer4 UDP server",
+			UnitDatagrams:   "on a layer4 UDP server",
+		}[unit]
+		return fmt.Errorf("`unit %s` can be counted only %s: attach it there, or remove `unit`", unit, where)
+	}
+	return nil
+}
+
+func (at Placement) fitsLimiter(l *limiter) error {
+	hasRequest := at.Plane == PlaneHTTP && l.config.Unit != UnitConnections
+	switch {
+	case at.Matcher && l.config.Concurrent > 0:
+		return errors.New("a matcher cannot tell when a connection ends, so it cannot cap `concurrent`: use the rate_limit handler")
+	case !hasRequest && len(l.countedStatuses) > 0:
+		return errors.New("count_status needs an HTTP response, and a connection has none: use a limiter without it")
+	}
+	for _, attribute := range l.attributes() {
+		switch {
+		case at.Plane == PlaneStream && !attribute.readableOn(PlaneStream):
+			return fmt.Errorf("layer4 cannot read %s: use client_ip, sni, proxy_tlv:<type> or a layer4 placeholder", attribute.text)
+		case at.Plane == PlaneHTTP && !attribute.readableOn(PlaneHTTP):
+			return fmt.Errorf("HTTP cannot read %s: use client_ip, host, header:<name> or another part of the request", attribute.text)
+		case at.Plane == PlaneHTTP && !hasRequest && attribute.Kind != AttributeClientIP:
+			return fmt.Errorf("a connection has no %s before its first request: key `unit connections` on client_ip or none", attribute.text)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,50 @@
+package engine
+
+import (
+	"runtime/debug"
+	"sync/atomic"
+
+	"github.com/caddyguard/caddy-guard/internal/throttle"
+)
+
+// stats is what a policy has decided. It is pooled under the policy's kind
+// and name, so it keeps counting across reloads.
+type stats struct {
+	decisions [planeCount][scopeCount][resultCount]atomic.Uint64
+	// byReason is kept for an abuse_defense, on its first objection.
+	byReason          atomic.Pointer[reasonCounts]
+	crossings, faults throttle.Throttle
+}
+
+type reasonCounts [resultCount][reasonCount]atomic.Uint64
+
+// record is the one place where decisions are counted and logged.
+func (g *Gate) record(ev *Event, d *Decision) {
+	p := d.Policy
+	p.stats.decisions[g.plane][g.scope][d.Result].Add(1)
+	if d.Reason == ReasonNone {
+		return
+	}
+	if p.kind == KindAbuseDefense {
+		if p.stats.byReason.Load() == nil {
+			p.stats.byReason.CompareAndSwap(nil, new(reasonCounts))
+		}
+		p.stats.byReason.Load()[d.Result][d.Reason].Add(1)
+	}
+	if g.engine.debug && d.Objected() {
+		p.log.Debug("policy objected", "kind", string(p.kind), "result", d.Result.String(), "reason", d.Reason.String(),
+			"client_ip", ev.Client.String(), "plane", g.plane.String(), "scope", g.scope.String())
+	}
+}
+
+// fault decides in place of a policy that broke: lists refuse, limiters serve.
+func (p *Policy) fault(d *Decision, mode Mode, cause error) {
+	*d = Decision{Policy: p, Result: FailOpen, Reason: ReasonInternalError}
+	if p.limiter == nil {
+		d.object(ReasonInternalError, mode)
+	}
+	if omitted, ok := p.stats.faults.Admit(Now(), 1); ok {
+		p.log.Error("internal fault while judging", "error", cause.Error(), "result", d.Result.String(),
+			"omitted", omitted, "stack", string(debug.Stack()))
+	}
+}

@@ -1,0 +1,125 @@
+package engine
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+)
+
+const (
+	deniedMessage  = "Access denied"
+	honeypotAnswer = `{"ok":true}`
+)
+
+// Refusal is what a transport tells a client that it turns away.
+type Refusal struct {
+	Status int
+	// Body is the HTTP body. With Configured it is the policy's `body`, and
+	// may hold placeholders.
+	Body       string
+	Configured bool
+	// Message is never empty, for protocols that need a text.
+	Message string
+	// Header holds the policy's `header` fields. It is shared: do not change it.
+	Header http.Header
+	Action Action
+}
+
+// Refusal describes the answer to a refused event.
+func (d *Decision) Refusal() Refusal {
+	// These are not the policy's own verdict, so its options do not shape them.
+	switch d.Reason {
+	case ReasonHoneypot:
+		return Refusal{Status: http.StatusOK, Body: honeypotAnswer, Configured: true, Message: deniedMessage, Action: ActionReject}
+	case ReasonOperatorBan:
+		if d.Policy.kind != KindIPACL {
+			return Refusal{Status: http.StatusForbidden, Message: deniedMessage, Action: ActionReject}
+		}
+	case ReasonStoreDown:
+		return plainRefusal(http.StatusServiceUnavailable, d.Policy.action)
+	case ReasonBodyTooLarge:
+		return plainRefusal(http.StatusRequestEntityTooLarge, ActionReject)
+	case ReasonRepeatedField, ReasonUnreadableBody:
+		return plainRefusal(http.StatusBadRequest, ActionReject)
+	}
+	if d.Reason.IsLimit() {
+		return d.Policy.overLimit
+	}
+	return d.Policy.denied
+}
+
+func plainRefusal(status int, action Action) Refusal {
+	text := http.StatusText(status)
+	return Refusal{Status: status, Body: text + "\n", Message: text, Action: action}
+}
+
+// shape lays the policy's status, body and header over a default refusal.
+func (c Common) shape(refusal Refusal) Refusal {
+	if c.Status != 0 {
+		refusal.Status = c.Status
+	}
+	if c.Body != nil {
+		refusal.Body, refusal.Configured = *c.Body, true
+		if message := strings.TrimSpace(*c.Body); message != "" {
+			refusal.Message = message
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Header)) {
+		if refusal.Header == nil {
+			refusal.Header = http.Header{}
+		}
+		for _, value := range c.Header[name] {
+			refusal.Header.Add(name, value)
+		}
+	}
+	return refusal
+}
+
+// reservedHeaders maps each field that `header` cannot set to the reason.
+var reservedHeaders = func() map[string]string {
+	reserved := map[string]string{}
+	for reason, names := range map[string][]string{
+		"is worked out for each refusal": {"Retry-After"},
+		"is set by policy_headers": {
+			"Ratelimit", "Ratelimit-Policy", "X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset",
+		},
+		"is always no-store on a refusal": {"Cache-Control"},
+		"frames the message or belongs to the connection": {
+			"Content-Length", "Transfer-Encoding", "Connection", "Keep-Alive", "Proxy-Connection",
+			"Proxy-Authenticate", "Proxy-Authorization", "Te", "Trailer", "Upgrade",
+		},
+	} {
+		for _, name := range names {
+			reserved[name] = reason
+		}
+	}
+	return reserved
+}()
+
+func checkRefusalHeader(header map[string]List) error {
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		if err := checkHeaderName(name); err != nil {
+			return &OptionError{"header", name, err}
+		}
+		if reason, ok := reservedHeaders[http.CanonicalHeaderKey(name)]; ok {
+			return &OptionError{"header", name, fmt.Errorf("%s %s: remove this line", name, reason)}
+		}
+		for _, value := range header[name] {
+			if !httpguts.ValidHeaderFieldValue(value) {
+				return &OptionError{"header", name, fmt.Errorf("the value of %s has a line break or control character: remove it", name)}
+			}
+		}
+	}
+	return nil
+}
+
+func checkHeaderName(name string) error {
+	if !httpguts.ValidHeaderFieldName(name) {
+		return fmt.Errorf("%q is not a header name: write it without a colon or spaces, such as X-Api-Key", name)
+	}
+	return nil
+}

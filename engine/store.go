@@ -1,0 +1,107 @@
+package engine
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
+)
+
+// defaultStore is the store that shares overrides and `distributed` zones.
+const defaultStore = "default"
+
+// Store is a Redis or Valkey server, Sentinel group or Cluster. Placeholders
+// such as {env.NAME} in its options are resolved at load.
+type Store struct {
+	// "redis", which serves Valkey too.
+	Type string `json:"type"`
+	// redis://host:port/db, or rediss:// for TLS.
+	URL string `json:"url"`
+	// More Cluster nodes or sentinels to start from, as host:port.
+	Address List `json:"address,omitempty"`
+	// Credentials, if they are not in the URL.
+	Username string `json:"username,omitempty"`
+	Password string `json:"password,omitempty"`
+	// PEM certificates that verify a rediss:// server, instead of the system's.
+	CAFile string `json:"ca_file,omitempty"`
+	// The master's name. With it, the URL and addresses are of sentinels.
+	SentinelMaster string `json:"sentinel_master,omitempty"`
+	// Credentials for the sentinels themselves.
+	SentinelUsername string `json:"sentinel_username,omitempty"`
+	SentinelPassword string `json:"sentinel_password,omitempty"`
+	// The start of every key.
+	Prefix string `json:"prefix,omitempty"`
+	// The longest that an event waits for the store. The default is 100ms.
+	Timeout Duration `json:"timeout,omitempty"`
+	// Where this was written. The Caddyfile adapter fills it in.
+	Origin Origin `json:"origin,omitzero"`
+}
+
+// Check finds the mistakes that show before placeholders are resolved.
+func (c Store) Check() error {
+	if c.Type == "" || c.URL == "" {
+		return optionError("url", "a store needs a type and a URL: write `store <name> redis redis://host:6379`")
+	}
+	return firstError(
+		oneOf("type", c.Type, "redis"),
+		between("timeout", c.Timeout, Duration(time.Millisecond), Duration(time.Minute)),
+	)
+}
+
+type store struct{ client *redisstore.Store }
+
+func (e *Engine) addStore(name string, config Store) error {
+	client, err := config.open(e, name)
+	if err != nil {
+		return config.Origin.Wrap(fmt.Sprintf("store %q", name), err)
+	}
+	e.stores[name] = &store{client}
+	return nil
+}
+
+func (c Store) open(e *Engine, name string) (*redisstore.Store, error) {
+	if err := firstError(CheckName(name), c.Check()); err != nil {
+		return nil, err
+	}
+	var failure error
+	resolve := func(option, text string) string {
+		resolved, err := e.expand(option, text)
+		failure = firstError(failure, err)
+		return resolved
+	}
+	options := redisstore.Options{
+		URL:              resolve("url", c.URL),
+		Username:         resolve("username", c.Username),
+		Password:         resolve("password", c.Password),
+		CAFile:           resolve("ca_file", c.CAFile),
+		Prefix:           resolve("prefix", c.Prefix),
+		SentinelMaster:   resolve("sentinel_master", c.SentinelMaster),
+		SentinelUsername: resolve("sentinel_username", c.SentinelUsername),
+		SentinelPassword: resolve("sentinel_password", c.SentinelPassword),
+		Timeout:          time.Duration(c.Timeout),
+	}
+	for _, address := range c.Address {
+		options.Addresses = append(options.Addresses, resolve("address", address))
+	}
+	if failure != nil {
+		return nil, failure
+	}
+	// A renewed CA file makes a new client. An unreadable one is reported by New.
+	authorities, _ := os.ReadFile(options.CAFile)
+	identity := sha256.Sum256(fmt.Appendf(nil, "%q %#v %q", name, options, authorities))
+	return acquire(e, "store", string(identity[:]), func() (*redisstore.Store, error) {
+		return redisstore.New(name, options, e.host.ProcessLog)
+	}, (*redisstore.Store).Close)
+}
+
+func (e *Engine) storeNamed(name string) (*store, error) {
+	found, ok := e.stores[name]
+	if !ok {
+		return nil, fmt.Errorf("store: %w", undefined("store", name, slices.Collect(maps.Keys(e.stores))))
+	}
+	return found, nil
+}

@@ -1,0 +1,41 @@
+package engine
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/source"
+)
+
+const defaultReloadInterval = Duration(10 * time.Second)
+
+// Watch holds the options of anything that reads files.
+type Watch struct {
+	// How often the files are checked for a replacement: 1s to 24h, or "off".
+	// The default is 10s.
+	ReloadInterval Duration `json:"reload_interval,omitempty"`
+	// The age past which a file is reported as stale. It keeps serving.
+	MaxAge Duration `json:"max_age,omitempty"`
+}
+
+func (w Watch) check(hasFiles bool) error {
+	const noFile = "there is no file for it to apply to: remove it"
+	switch {
+	case !hasFiles && w.ReloadInterval != 0:
+		return optionError("reload_interval", noFile)
+	case !hasFiles && w.MaxAge != 0:
+		return optionError("max_age", noFile)
+	case w.ReloadInterval != Off:
+		if err := between("reload_interval", w.ReloadInterval, Duration(time.Second), Duration(day)); err != nil {
+			return err
+		}
+	}
+	return between("max_age", w.MaxAge, Duration(time.Second), Duration(3650*day))
+}
+
+func (w Watch) settings() source.Watch {
+	return source.Watch{
+		Interval: time.Duration(max(cmp.Or(w.ReloadInterval, defaultReloadInterval), 0)),
+		MaxAge:   time.Duration(w.MaxAge),
+	}
+}

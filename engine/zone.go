@@ -1,0 +1,96 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+)
+
+// Zone is a limit as mholt/caddy-ratelimit writes it: an exact log whose key,
+// and whether it applies at all, the transport gives as [AttributeZoneKey].
+// Zones with one name are one policy.
+type Zone struct {
+	Name      string
+	MaxEvents int64
+	Window    time.Duration
+	// Distributed keeps the counts in the store named "default".
+	Distributed bool
+}
+
+// zoneConfig is a Zone as the definition of a policy.
+type zoneConfig struct {
+	Common
+	zone Zone
+}
+
+func (zoneConfig) kind() Kind { return KindRateLimit }
+
+func (c zoneConfig) Check() error {
+	if c.zone.Window == 0 {
+		return optionError("window", "it is missing: add a line such as `window 1m`")
+	}
+	return firstError(
+		between("window", Duration(c.zone.Window), Duration(time.Millisecond), Duration(maxWindow)),
+		between("events", c.zone.MaxEvents, 0, limit.MaxEvents),
+	)
+}
+
+func (c zoneConfig) build(e *Engine, p *Policy) error {
+	// Evicting keeps new clients limited, as they are where keys are unbounded.
+	config := RateLimit{Algorithm: "sliding_log", MaxKeysAction: "evict"}
+	if c.zone.Distributed {
+		if e.stores[defaultStore] == nil {
+			return errors.New("distributed counts in the store named default, and there is none: " +
+				"add `store default redis redis://<host>:6379` to the guard global option")
+		}
+		config.Store, config.OnStoreError = defaultStore, "local"
+	}
+	key := Attribute{Kind: AttributeZoneKey, Name: p.name, text: "zone"}
+	zone := &limiter{config: config, cost: 1, keys: keySpec{[][]Attribute{{key}}, 32, 128}}
+	p.configured.quota = limit.Quota{Events: c.zone.MaxEvents, Window: c.zone.Window}
+	// The limit is no part of the identity: a changed one applies to the events made.
+	return zone.open(e, p, "zone")
+}
+
+func (p *Policy) isZone() bool {
+	_, ok := p.config.(zoneConfig)
+	return ok
+}
+
+// zoneKey keeps an address recognisable, so that it can be explained and reset.
+func zoneKey(value string) limit.Key {
+	if address, err := netip.ParseAddr(value); err == nil && !address.IsMulticast() {
+		return keyFromBytes(address.As16())
+	}
+	return hashedKey(appendField([]byte("zone"), value))
+}
+
+// AttachZones returns the gate that charges an HTTP route's zones together.
+// With metered they are listed in [Metrics.Zones].
+func (e *Engine) AttachZones(zones []Zone, metered bool, origin Origin) (*Gate, error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	gate := &Gate{engine: e, kind: KindRateLimit}
+	for _, zone := range zones {
+		p, defined := e.policies[zone.Name]
+		if defined && p.isZone() {
+			if other := p.config.(zoneConfig); other.zone != zone {
+				return nil, origin.Wrap(fmt.Sprintf("zone %q", zone.Name), fmt.Errorf(
+					"zones with one name share their counts, but another%s has different events, window or distributed: make them equal, or rename one",
+					other.Origin.at()))
+			}
+		} else {
+			var err error
+			if p, err = e.define(zone.Name, zoneConfig{Common{Origin: origin}, zone}); err != nil {
+				return nil, err
+			}
+			p.owners = []string{"zones"}
+		}
+		p.meteredZone = p.meteredZone || metered
+		gate.add(p)
+	}
+	return gate, nil
+}
