@@ -1,0 +1,159 @@
+package caddyfile
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/internal/suggest"
+)
+
+// IPACL parses a directive or matcher whose matcher token has been removed:
+//
+//	ip_acl <name>... [{ path <pattern> <name>...|none }]
+//	ip_acl [allow|deny|allow_file|deny_file <arg>...] [{ <options and paths> }]
+func IPACL(d *caddyfile.Dispenser) (engine.IPACLDirective, error) { return parse(d, ipACLDirective) }
+
+// GeoACL parses a directive or matcher whose matcher token has been removed:
+//
+//	geo_acl <name>... [{ path <pattern> <name>...|none }]
+//	geo_acl [allow|deny <entry>...] [{ <options and paths> }]
+func GeoACL(d *caddyfile.Dispenser) (engine.GeoACLDirective, error) { return parse(d, geoACLDirective) }
+
+// RateLimit parses a directive or matcher whose matcher token has been removed:
+//
+//	rate_limit <name>... [{ cost <n>; path <pattern> <name>...|none }]
+//	rate_limit [<rate>] [{ <options and paths> }]
+func RateLimit(d *caddyfile.Dispenser) (engine.RateLimitDirective, error) {
+	return parse(d, rateLimitDirective)
+}
+
+// AbuseDefense parses a directive whose matcher token has been removed:
+//
+//	abuse_defense <name> [{ path <pattern> <name>|none }]
+//	abuse_defense [{ <options and paths> }]
+func AbuseDefense(d *caddyfile.Dispenser) (engine.AbuseDefenseDirective, error) {
+	return parse(d, abuseDefenseDirective)
+}
+
+func parse[D engine.Directive](d *caddyfile.Dispenser, read func(*line) (D, error)) (directive D, err error) {
+	l, err := readDirective(d)
+	if err != nil {
+		return directive, err
+	}
+	return checked(l, read)
+}
+
+func checked[D engine.Directive](l *line, read func(*line) (D, error)) (D, error) {
+	directive, err := read(l)
+	if err == nil {
+		err = l.blame(l.keyword, engine.CheckDirective(directive))
+	}
+	return directive, err
+}
+
+func ipACLDirective(l *line) (d engine.IPACLDirective, err error) {
+	d.Origin = l.origin()
+	if namesPolicies(l.args, ipVerbs) {
+		return d, readNames(l, &d.Attachment, options{}, ipVerbs)
+	}
+	return d, readIPACL(l, l.args, &d.IPACL, attachmentOptions(&d.Attachment))
+}
+
+func geoACLDirective(l *line) (d engine.GeoACLDirective, err error) {
+	d.Origin = l.origin()
+	if namesPolicies(l.args, geoVerbs) {
+		return d, readNames(l, &d.Attachment, options{}, geoVerbs)
+	}
+	return d, readGeoACL(l, l.args, &d.GeoACL, attachmentOptions(&d.Attachment))
+}
+
+func rateLimitDirective(l *line) (d engine.RateLimitDirective, err error) {
+	d.Origin = l.origin()
+	beside := options{"cost": number(&d.Cost)}
+	attaches := attachmentOptions(&d.Attachment).with(beside)
+	onlyAttaches := !slices.ContainsFunc(l.block, func(o *line) bool { _, ok := attaches[o.keyword]; return !ok })
+	if len(l.args) == 0 && onlyAttaches || len(l.args) > 0 && !engine.LooksLikeRate(l.args[0]) {
+		return d, readNames(l, &d.Attachment, beside, nil)
+	}
+	return d, readRateLimit(l, l.args, &d.RateLimit, attachmentOptions(&d.Attachment))
+}
+
+func abuseDefenseDirective(l *line) (d engine.AbuseDefenseDirective, err error) {
+	d.Origin = l.origin()
+	if len(l.args) > 0 && !engine.LooksLikeRate(l.args[0]) {
+		return d, readNames(l, &d.Attachment, options{}, nil)
+	}
+	return d, readAbuseDefense(l, l.args, &d.AbuseDefense, attachmentOptions(&d.Attachment))
+}
+
+func namesPolicies(args, verbs []string) bool {
+	return len(args) > 0 && !slices.Contains(verbs, args[0])
+}
+
+func attachmentOptions(a *engine.Attachment) options {
+	return options{
+		"path":      pathOption(&a.Paths),
+		"name":      word(&a.Name, "<name>"),
+		"refuse_as": word(&a.RefuseAs, "postgres|mysql|clickhouse"),
+	}
+}
+
+func pathOption(rules *[]engine.PathRule) option {
+	return many("<pattern> <name>...|none", 2, func(l *line) error {
+		if engine.LooksLikeRate(l.args[1]) {
+			return l.fail(fmt.Errorf("path takes names, not a rate: define `rate_limit <name> %s` in the guard global option and name it here", l.args[1]))
+		}
+		*rules = append(*rules, engine.PathRule{Path: l.args[0], Policies: l.args[1:]})
+		return nil
+	})
+}
+
+// readNames reads a directive that applies policies defined elsewhere.
+func readNames(l *line, a *engine.Attachment, beside options, verbs []string) error {
+	for i, name := range l.args {
+		if err := engine.CheckName(name); err != nil && name != "none" {
+			return l.fail(fmt.Errorf("%s: %q is not the name of a policy: %s", l.keyword, name, inlineFix(l, i, verbs)))
+		}
+	}
+	a.Policies = l.args
+	allowed := attachmentOptions(a).with(beside)
+	for _, option := range l.block {
+		if _, ok := allowed[option.keyword]; !ok && slices.Contains(Keywords()[l.keyword], option.keyword) {
+			return option.fail(fmt.Errorf("%s cannot stand beside a policy's name, where only path, cost and refuse_as can: "+
+				"move it to the definition in the guard global option, or for an inline policy write `name %s` in the block",
+				option.keyword, l.args[0]))
+		}
+	}
+	return allowed.read(l.keyword, l.block)
+}
+
+// inlineFix guesses at the inline policy that was meant, when argument i is no name.
+func inlineFix(l *line, i int, verbs []string) string {
+	if verb, ok := suggest.Closest(l.args[0], verbs); ok && i > 0 {
+		return fmt.Sprintf("did you mean %q for %q?", verb, l.args[0])
+	}
+	switch {
+	case l.args[i] != "" && (l.args[i][0] == '/' || l.args[i][0] == '@'):
+		return "a request matcher goes first, and only in a site block"
+	case slices.Contains(verbs, l.args[i]):
+		return "a directive names policies or defines one, not both, so use two directives"
+	case verbs != nil:
+		return fmt.Sprintf("write `%s allow %s` or `%[1]s deny %[2]s`", l.keyword, l.args[i])
+	}
+	return fmt.Sprintf("write `%s <name>...` or `%[1]s <n>/<window>`, and for a named inline policy put `name <name>` in its block", l.keyword)
+}
+
+// withShortForm returns the block with the arguments as its first line, so
+// that `ip_acl deny a` reads as `ip_acl { deny a }`.
+func withShortForm(l *line, args, verbs []string) ([]*line, error) {
+	if len(args) == 0 {
+		return l.block, nil
+	}
+	if !slices.Contains(verbs, args[0]) {
+		return nil, l.fail(fmt.Errorf("%s: unexpected %q: %s", l.keyword, args[0], suggest.Fix(args[0], verbs)))
+	}
+	return append([]*line{{token: l.token, keyword: args[0], args: args[1:]}}, l.block...), nil
+}

@@ -1,0 +1,95 @@
+package caddyfile
+
+import (
+	"fmt"
+
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+// Global adds the definitions of a guard global option to config:
+//
+//	guard {
+//		ip_acl        <name> [<short form>] [{ <options> }]
+//		geo_acl       <name> [<short form>] [{ <options> }]
+//		rate_limit    <name> [<rate>]       [{ <options> }]
+//		abuse_defense <name>                [{ <options> }]
+//		geo_locator   <name> mmdb <path>|geofeed|header [{ <options> }]
+//		store         <name> redis <url>    [{ <options> }]
+//	}
+func Global(d *caddyfile.Dispenser, config *engine.Config) error {
+	l, err := readDirective(d)
+	if err != nil {
+		return err
+	}
+	if len(l.args) > 0 {
+		return l.usage("")
+	}
+	return globalOptions(config).read(l.keyword, l.block)
+}
+
+func globalOptions(c *engine.Config) options {
+	policyNamed := func(name string) (engine.Origin, bool) {
+		for _, origin := range []engine.Origin{
+			c.IPACLs[name].Origin, c.GeoACLs[name].Origin, c.RateLimiters[name].Origin, c.AbuseDefenses[name].Origin,
+		} {
+			if origin.Line != 0 {
+				return origin, true
+			}
+		}
+		return engine.Origin{}, false
+	}
+	return options{
+		"ip_acl": definition(&c.IPACLs, policyNamed, func(l *line, args []string, p *engine.IPACL) error {
+			p.Origin = l.origin()
+			return readIPACL(l, args, p, nil)
+		}),
+		"geo_acl": definition(&c.GeoACLs, policyNamed, func(l *line, args []string, p *engine.GeoACL) error {
+			p.Origin = l.origin()
+			return readGeoACL(l, args, p, nil)
+		}),
+		"rate_limit": definition(&c.RateLimiters, policyNamed, func(l *line, args []string, p *engine.RateLimit) error {
+			p.Origin = l.origin()
+			return readRateLimit(l, args, p, nil)
+		}),
+		"abuse_defense": definition(&c.AbuseDefenses, policyNamed, func(l *line, args []string, p *engine.AbuseDefense) error {
+			p.Origin = l.origin()
+			return readAbuseDefense(l, args, p, nil)
+		}),
+		"geo_locator": definition(&c.GeoLocators, func(name string) (engine.Origin, bool) {
+			other, ok := c.GeoLocators[name]
+			return other.Origin, ok
+		}, readLocator),
+		"store": definition(&c.Stores, func(name string) (engine.Origin, bool) {
+			other, ok := c.Stores[name]
+			return other.Origin, ok
+		}, readStore),
+	}
+}
+
+// definition is an option of the form `<keyword> <name> ...` that adds to a map.
+func definition[C interface{ Check() error }](
+	defined *map[string]C, taken func(name string) (engine.Origin, bool), read func(*line, []string, *C) error,
+) option {
+	define := many("<name> ...", 1, func(l *line) error {
+		name := l.args[0]
+		if err := engine.CheckName(name); err != nil {
+			return l.blame(l.keyword, err)
+		}
+		if origin, ok := taken(name); ok {
+			return l.blame(l.keyword, fmt.Errorf("the name %q is already defined at %s: rename one of them", name, origin))
+		}
+		var config C
+		if err := read(l, l.args[1:], &config); err != nil {
+			return err
+		}
+		if *defined == nil {
+			*defined = map[string]C{}
+		}
+		(*defined)[name] = config
+		return l.blame(fmt.Sprintf("%s %q", l.keyword, name), config.Check())
+	})
+	define.opensBlock = true
+	return define
+}

@@ -1,0 +1,52 @@
+package caddyfile
+
+import (
+	"strings"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+var ipVerbs = []string{"allow", "deny", "allow_file", "deny_file"}
+
+// ipACLOptions collects the entries in written order, as c.Rules.
+func ipACLOptions(c *engine.IPACL) options {
+	rule := func(form string, build func(args []string) engine.IPRule) option {
+		return many(form, 1, func(l *line) error {
+			c.Rules = append(c.Rules, build(l.args))
+			return nil
+		})
+	}
+	const entries = "<address|cidr|range|private|all>..."
+	return commonOptions(&c.Common).with(watchOptions(&c.Watch)).with(options{
+		"allow":          rule(entries, func(args []string) engine.IPRule { return engine.IPRule{Allow: joinRanges(args)} }),
+		"deny":           rule(entries, func(args []string) engine.IPRule { return engine.IPRule{Deny: joinRanges(args)} }),
+		"allow_file":     rule("<path>...", func(args []string) engine.IPRule { return engine.IPRule{AllowFile: args} }),
+		"deny_file":      rule("<path>...", func(args []string) engine.IPRule { return engine.IPRule{DenyFile: args} }),
+		"match":          word(&c.Match, "longest|ordered"),
+		"default":        word(&c.Default, "deny|allow"),
+		"source":         word(&c.Source, "client_ip|peer"),
+		"action":         word(&c.Action, "reject|drop"),
+		"skip_bad_lines": flag(&c.SkipBadLines),
+	})
+}
+
+func readIPACL(l *line, shortForm []string, c *engine.IPACL, extra options) error {
+	block, err := withShortForm(l, shortForm, ipVerbs)
+	if err != nil {
+		return err
+	}
+	if err := ipACLOptions(c).with(extra).read(l.keyword, block); err != nil {
+		return err
+	}
+	if c.Default == "" && len(shortForm) > 0 && strings.HasPrefix(shortForm[0], "deny") {
+		c.Default = "allow"
+	}
+	if c.Match != "ordered" {
+		for _, rule := range c.Rules {
+			c.Allow, c.Deny = append(c.Allow, rule.Allow...), append(c.Deny, rule.Deny...)
+			c.AllowFile, c.DenyFile = append(c.AllowFile, rule.AllowFile...), append(c.DenyFile, rule.DenyFile...)
+		}
+		c.Rules = nil
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+package caddyfile
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+func rateLimitOptions(c *engine.RateLimit) options {
+	return commonOptions(&c.Common).with(options{
+		"rate":            rate(&c.Rate),
+		"algorithm":       word(&c.Algorithm, "sliding_window|token_bucket|sliding_log"),
+		"burst":           number(&c.Burst),
+		"key":             {read: list(&c.Keys, "<attribute>...|none").read},
+		"ipv4_prefix":     number(&c.IPv4Prefix),
+		"ipv6_prefix":     number(&c.IPv6Prefix),
+		"missing_key":     word(&c.MissingKey, "exempt|shared"),
+		"max_keys":        number(&c.MaxKeys),
+		"max_keys_action": word(&c.MaxKeysAction, "allow|reject|evict"),
+		"action":          word(&c.Action, "reject|count|close"),
+		"policy_headers":  word(&c.PolicyHeaders, "none|ietf|legacy"),
+		"unit":            word(&c.Unit, "requests|connections|sessions|datagrams"),
+		"concurrent":      number(&c.Concurrent),
+		"cost":            number(&c.Cost),
+		"count_status":    list(&c.CountStatus, "<status>..."),
+		"ban":             duration(&c.Ban),
+		"tier":            {opensBlock: true, read: func(l *line) error { return readTier(l, c) }},
+		"max_body": single("<size>", func(arg string) error {
+			size, err := humanize.ParseBytes(arg)
+			if err != nil || size == 0 {
+				return fmt.Errorf("%q is not a size: write one such as 64KiB or 1MB", arg)
+			}
+			c.MaxBody = int64(min(size, math.MaxInt64))
+			return nil
+		}),
+		"store":          word(&c.Store, "<name>"),
+		"on_store_error": word(&c.OnStoreError, "allow|local|deny"),
+	})
+}
+
+func readRateLimit(l *line, shortForm []string, c *engine.RateLimit, extra options) error {
+	if err := readShortRate(l, shortForm, &c.Rate); err != nil {
+		return err
+	}
+	if err := rateLimitOptions(c).with(extra).read(l.keyword, l.block); err != nil {
+		return err
+	}
+	if c.Keys == nil {
+		c.Keys = engine.List{"client_ip"}
+	} else if slices.Equal(c.Keys, engine.List{"none"}) {
+		c.Keys = nil
+	}
+	return nil
+}
+
+func readShortRate(l *line, args []string, target *engine.Rate) (err error) {
+	if len(args) == 0 {
+		return nil
+	}
+	if *target, err = engine.ParseRate(args[0]); err != nil {
+		return l.blame(l.keyword, err)
+	}
+	if len(args) > 1 {
+		return l.blame(l.keyword, fmt.Errorf("unexpected %q after the rate: options go in a block, one a line, and a second rate in a second limiter", args[1]))
+	}
+	return nil
+}
+
+// readTier reads:
+//
+//	tier <attribute> {
+//		<value> <rate>|unlimited [burst <n>]
+//	}
+func readTier(l *line, c *engine.RateLimit) error {
+	if len(l.args) != 1 {
+		return l.usage("<attribute> { <value> <rate>|unlimited }")
+	}
+	c.Tier = &engine.Tier{Attribute: l.args[0], Rates: map[string]string{}, Bursts: map[string]int64{}}
+	for _, plan := range l.block {
+		hasBurst := len(plan.args) == 3 && plan.args[1] == "burst"
+		if len(plan.args) != 1 && !hasBurst || len(plan.block) > 0 {
+			return plan.usage("<rate>|unlimited [burst <n>]")
+		}
+		if _, repeated := c.Tier.Rates[plan.keyword]; repeated {
+			return plan.fail(errors.New("tier: this value already has a rate: keep one of them"))
+		}
+		c.Tier.Rates[plan.keyword] = plan.args[0]
+		if hasBurst {
+			burst, err := parseNumber[int64](plan.args[2])
+			if err != nil {
+				return plan.blame("tier: burst", err)
+			}
+			c.Tier.Bursts[plan.keyword] = burst
+		}
+	}
+	return nil
+}
