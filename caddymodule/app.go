@@ -1,0 +1,128 @@
+// Package caddymodule registers the guard app, the HTTP handlers and matchers,
+// and the listener wrapper with Caddy. It builds events from requests and
+// renders the engine's decisions; it decides nothing itself.
+package caddymodule
+
+import (
+	"fmt"
+	"log/slog"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+func init() { caddy.RegisterModule(new(App)) }
+
+// App holds the policies, locators and stores that are defined by name. It is
+// loaded with an empty config when only inline policies are used.
+type App struct {
+	engine.Config
+
+	engine *engine.Engine
+	logger *zap.Logger
+	events *eventQueue
+	// warned keeps each warning about a server to one line a load.
+	warned map[serverWarning]bool
+}
+
+type serverWarning struct {
+	server *caddyhttp.Server
+	text   string
+}
+
+// CaddyModule implements [caddy.Module].
+func (*App) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "guard", New: func() caddy.Module { return new(App) }}
+}
+
+// Provision compiles the config.
+func (app *App) Provision(ctx caddy.Context) (err error) {
+	app.logger = ctx.Logger()
+	app.warned = map[serverWarning]bool{}
+	if app.events, err = newEventQueue(ctx); err != nil {
+		return err
+	}
+	app.engine, err = engine.New(app.Config, engine.Host{
+		Log:        slog.New(logHandler(app.logger)),
+		ProcessLog: slog.New(logHandler(zap.New(currentCore{}))),
+		Pool:       statePool,
+		Expand:     expandAtLoad,
+		OnCrossing: app.events.crossing,
+	})
+	if err != nil {
+		return err
+	}
+	return RegisterMetrics(ctx)
+}
+
+// Start implements [caddy.App].
+func (app *App) Start() error {
+	app.events.start()
+	app.engine.Start()
+	return nil
+}
+
+// Stop implements [caddy.App].
+func (app *App) Stop() error {
+	app.engine.Stop()
+	return nil
+}
+
+// Cleanup lets go of the state that the next config has not taken over.
+func (app *App) Cleanup() error {
+	if app.engine != nil {
+		app.engine.Close()
+	}
+	return nil
+}
+
+// Engine returns the compiled config.
+func (app *App) Engine() *engine.Engine { return app.engine }
+
+// LoadApp returns the guard app of the config that is being provisioned.
+func LoadApp(ctx caddy.Context) (*App, error) {
+	app, err := ctx.App("guard")
+	if err != nil {
+		return nil, err
+	}
+	return app.(*App), nil
+}
+
+// ActiveApp returns the guard app of the running config, or nil. After a
+// failed reload the admin endpoint belongs to the failed config, so what it
+// serves must ask anew each time.
+func ActiveApp() *App {
+	app, err := caddy.ActiveContext().AppIfConfigured("guard")
+	if err != nil {
+		return nil
+	}
+	return app.(*App)
+}
+
+// expandAtLoad resolves global placeholders such as {env.NAME} and {file.PATH}.
+// Errors name the placeholder, never the text around it, which may be a secret.
+func expandAtLoad(text string) (string, error) {
+	var empty string
+	global, checked := caddy.NewReplacer(), caddy.NewEmptyReplacer()
+	checked.Map(func(key string) (any, bool) {
+		value, known := global.GetString(key)
+		if known && value == "" {
+			empty = key
+		}
+		return value, known
+	})
+	expanded := checked.ReplaceKnown(text, "")
+	if empty != "" {
+		return "", fmt.Errorf("the placeholder {%s} is empty: set it in Caddy's environment, or remove it", empty)
+	}
+	return expanded, nil
+}
+
+var (
+	_ caddy.App          = (*App)(nil)
+	_ caddy.Provisioner  = (*App)(nil)
+	_ caddy.CleanerUpper = (*App)(nil)
+)

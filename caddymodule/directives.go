@@ -1,0 +1,120 @@
+package caddymodule
+
+import (
+	"encoding/json"
+	"reflect"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/caddyconfig/httpcaddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	guardfile "github.com/caddyguard/caddy-guard/caddyfile"
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+func init() {
+	httpcaddyfile.RegisterGlobalOption("guard", parseGlobalOption)
+
+	// Each goes directly before redir, so they run in this order.
+	registerDirective(engine.KindAbuseDefense, func(d *caddyfile.Dispenser) (parsed, error) {
+		directive, err := guardfile.AbuseDefense(d)
+		h := &AbuseDefense{AbuseDefenseDirective: directive}
+		return parsed{h, h.Name, &h.Origin}, err
+	})
+	registerDirective(engine.KindIPACL, func(d *caddyfile.Dispenser) (parsed, error) {
+		directive, err := guardfile.IPACL(d)
+		h := &IPACL{IPACLDirective: directive}
+		return parsed{h, h.Name, &h.Origin}, err
+	})
+	registerDirective(engine.KindGeoACL, func(d *caddyfile.Dispenser) (parsed, error) {
+		directive, err := guardfile.GeoACL(d)
+		h := &GeoACL{GeoACLDirective: directive}
+		return parsed{h, h.Name, &h.Origin}, err
+	})
+	registerDirective(engine.KindRateLimit, func(d *caddyfile.Dispenser) (_ parsed, err error) {
+		h := new(RateLimit)
+		if hasZones(d) {
+			h.Origin, err = h.unmarshalZones(d)
+		} else {
+			h.RateLimitDirective, err = guardfile.RateLimit(d)
+		}
+		return parsed{h, h.Name, &h.Origin}, err
+	})
+}
+
+// parsed is a directive's handler, with the parts that its site fills in or checks.
+type parsed struct {
+	handler caddyhttp.MiddlewareHandler
+	name    string
+	origin  *engine.Origin
+}
+
+func registerDirective(kind engine.Kind, parse func(*caddyfile.Dispenser) (parsed, error)) {
+	httpcaddyfile.RegisterDirectiveOrder(string(kind), httpcaddyfile.Before, "redir")
+	httpcaddyfile.RegisterDirective(string(kind), func(h httpcaddyfile.Helper) ([]httpcaddyfile.ConfigValue, error) {
+		h.Next()
+		var matcher string
+		if h.NextArg() {
+			if strings.HasPrefix(h.Val(), "/") || strings.HasPrefix(h.Val(), "@") {
+				matcher = h.Val()
+			}
+			h.Prev()
+		}
+		matcherSet, err := h.ExtractMatcherSet()
+		if err != nil {
+			return nil, err
+		}
+		directive, err := parse(h.Dispenser)
+		if err != nil {
+			return nil, err
+		}
+		directive.origin.Site, directive.origin.Matcher = siteAddress(h), matcher
+		if directive.name != "" {
+			key := "guard inline policy " + directive.name
+			if first, taken := h.State[key].(engine.Origin); taken {
+				return nil, h.Errf("the name %q is already taken at %s: rename one, or to share a policy define it in the guard global option",
+					directive.name, first)
+			}
+			h.State[key] = *directive.origin
+		}
+		return h.NewRoute(matcherSet, directive.handler), nil
+	})
+}
+
+// siteAddress is the first address of the enclosing site block, which Caddy
+// keeps in an unexported field.
+func siteAddress(h httpcaddyfile.Helper) string {
+	block := reflect.ValueOf(h).FieldByName("parentBlock")
+	if !block.IsValid() || block.FieldByName("Keys").Len() == 0 {
+		return ""
+	}
+	return strings.TrimSuffix(block.FieldByName("Keys").Index(0).FieldByName("Text").String(), ",")
+}
+
+// parseGlobalOption has the signature that Caddy asks for; earlier is the
+// result of a previous guard option, if there was one.
+func parseGlobalOption(d *caddyfile.Dispenser, earlier any) (any, error) {
+	var config engine.Config
+	if app, ok := earlier.(httpcaddyfile.App); ok {
+		if err := json.Unmarshal(app.Value, &config); err != nil {
+			return nil, err
+		}
+	}
+	if err := guardfile.Global(withShorthands(d), &config); err != nil {
+		return nil, err
+	}
+	encoded, err := json.Marshal(config)
+	return httpcaddyfile.App{Name: "guard", Value: encoded}, err
+}
+
+// withShorthands expands placeholders such as {host}, which Caddy does only
+// in site blocks.
+func withShorthands(d *caddyfile.Dispenser) *caddyfile.Dispenser {
+	var tokens caddyfile.Segment
+	for d.Next() {
+		tokens = append(tokens, d.Token())
+	}
+	httpcaddyfile.NewShorthandReplacer().ApplyToSegment(&tokens)
+	return caddyfile.NewDispenser(tokens)
+}

@@ -1,0 +1,114 @@
+package caddymodule
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+// errTooEarly asks the client to send a 0-RTT request again after the handshake.
+var errTooEarly = caddyhttp.HandlerError{
+	StatusCode: http.StatusTooEarly,
+	Err:        errors.New("the client's address is not verified until the TLS handshake is complete"),
+}
+
+// guard applies one directive to requests. Every handler is one.
+type guard struct {
+	gate  *engine.Gate
+	paths []pathGate
+	// annotates is set if a policy has something to say about allowed requests.
+	annotates bool
+}
+
+type pathGate struct {
+	matcher caddyhttp.MatchPath
+	gate    *engine.Gate
+}
+
+// attach attaches a directive in the config that is being provisioned.
+func attach(ctx caddy.Context, d engine.Directive, at engine.Placement) (*engine.Attached, error) {
+	app, err := LoadApp(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if server := provisionedServer(ctx); server != nil {
+		at.Server = fmt.Sprintf("%p", server)
+	}
+	attached, err := app.engine.Attach(d, at)
+	if err != nil {
+		return nil, err
+	}
+	app.checkProxyTrust(ctx, attached.Policies())
+	return attached, nil
+}
+
+func newGuard(ctx caddy.Context, attached *engine.Attached) (guard, error) {
+	g := guard{gate: attached.Gate}
+	for _, path := range attached.Paths {
+		matcher := caddyhttp.MatchPath{path.Pattern}
+		if err := matcher.Provision(ctx); err != nil {
+			return g, err
+		}
+		g.paths = append(g.paths, pathGate{matcher, path.Gate})
+	}
+	for _, p := range attached.Policies() {
+		g.annotates = g.annotates || p.SharesLocation() || p.SendsQuota()
+	}
+	return g, nil
+}
+
+// provision sets up the guard of a route's handler.
+func (g *guard) provision(ctx caddy.Context, d engine.Directive, origin engine.Origin) error {
+	attached, err := attach(ctx, d, engine.Placement{Label: routeLabel(ctx, origin)})
+	if err == nil {
+		*g, err = newGuard(ctx, attached)
+	}
+	return err
+}
+
+// gateFor returns the gate for the request's path; nil means no policy.
+func (g *guard) gateFor(r *http.Request) *engine.Gate {
+	for i := range g.paths {
+		if matches, _ := g.paths[i].matcher.MatchWithError(r); matches { // the path matcher never fails
+			return g.paths[i].gate
+		}
+	}
+	return g.gate
+}
+
+// ServeHTTP implements [caddyhttp.MiddlewareHandler].
+func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	dropForgedMarks(r)
+	gate := g.gateFor(r)
+	if gate == nil {
+		return next.ServeHTTP(w, r)
+	}
+	if inEarlyData(r) && !gate.Off() {
+		return errTooEarly
+	}
+
+	event := requestEvent(r)
+	var buffer [engine.UsualDecisions]engine.Decision
+	decisions, hold := gate.Decide(&event, buffer[:])
+	refusal := decisions.Refusal()
+
+	var legacy legacyQuota
+	if g.annotates {
+		shareLocations(r, decisions)
+		legacy = announceQuotas(w.Header(), decisions, refusal)
+	}
+	if refusal != nil {
+		legacy.setIfAbsent(w.Header())
+		return refuse(w, r, refusal)
+	}
+	annotate(r, decisions)
+	if hold == nil && !legacy.present {
+		return next.ServeHTTP(w, r)
+	}
+	return serveHolding(w, r, next, hold, legacy)
+}

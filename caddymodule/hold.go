@@ -1,0 +1,81 @@
+package caddymodule
+
+import (
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+// serveHolding serves a request that has work left for when its status is
+// known or when it ends.
+func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, hold *engine.Hold, legacy legacyQuota) error {
+	defer hold.Release()
+	if !hold.AwaitsStatus() && !legacy.present {
+		return next.ServeHTTP(w, r)
+	}
+	watcher := &statusWatcher{ResponseWriterWrapper: caddyhttp.ResponseWriterWrapper{ResponseWriter: w}, hold: hold, legacy: legacy}
+	err := next.ServeHTTP(watcher, r)
+	if r.Context().Err() != nil {
+		// The client left before the status: its guess may have been made, so
+		// the reservation stays spent.
+		watcher.hold = nil
+	}
+	watcher.observe(statusOf(err))
+	return err
+}
+
+// statusOf is the status that Caddy will send for a handler that wrote none.
+func statusOf(err error) int {
+	if err == nil {
+		return http.StatusOK
+	}
+	if handlerErr, ok := errors.AsType[caddyhttp.HandlerError](err); ok && handlerErr.StatusCode != 0 {
+		return handlerErr.StatusCode
+	}
+	return http.StatusInternalServerError
+}
+
+// statusWatcher acts just before the final status is sent: by then an upstream
+// has set its own headers, and the client cannot yet have sent its next request.
+type statusWatcher struct {
+	caddyhttp.ResponseWriterWrapper
+	hold     *engine.Hold
+	legacy   legacyQuota
+	observed bool
+}
+
+func (w *statusWatcher) observe(status int) {
+	if w.observed {
+		return
+	}
+	w.observed = true
+	w.legacy.setIfAbsent(w.Header())
+	w.hold.Settle(status, engine.Now())
+}
+
+func (w *statusWatcher) WriteHeader(status int) {
+	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
+		w.observe(status)
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *statusWatcher) Write(data []byte) (int, error) {
+	w.observe(http.StatusOK)
+	return w.ResponseWriter.Write(data)
+}
+
+func (w *statusWatcher) ReadFrom(source io.Reader) (int64, error) {
+	w.observe(http.StatusOK)
+	return w.ResponseWriterWrapper.ReadFrom(source)
+}
+
+// FlushError is what [http.ResponseController] calls to flush.
+func (w *statusWatcher) FlushError() error {
+	w.observe(http.StatusOK)
+	return http.NewResponseController(w.ResponseWriter).Flush()
+}

@@ -1,0 +1,140 @@
+// Package bodyfield reads one field of a form or JSON request body and leaves
+// the body intact for the upstream.
+//
+// A limit keyed on a field is dodged by any body that the upstream reads
+// differently from us. So this package accepts whatever a common parser might
+// accept, and refuses what two parsers could read in two ways.
+package bodyfield
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+// buffered replays what was read of a body, then goes on with the rest.
+type buffered struct {
+	head     bytes.Buffer
+	replayed int
+	// err ended the reading of rest; io.EOF means that head is all of it.
+	err  error
+	rest io.ReadCloser
+}
+
+func (b *buffered) Read(p []byte) (int, error) {
+	if b.replayed < b.head.Len() {
+		n := copy(p, b.head.Bytes()[b.replayed:])
+		b.replayed += n
+		return n, nil
+	}
+	if b.err != nil {
+		return 0, b.err
+	}
+	return b.rest.Read(p)
+}
+
+func (b *buffered) Close() error { return b.rest.Close() }
+
+// read returns the whole body, if it has at most maxBody bytes.
+func read(r *http.Request, maxBody int64) ([]byte, error) {
+	if r.Body == nil || r.Body == http.NoBody || r.ContentLength == 0 {
+		return nil, nil
+	}
+	if r.ContentLength > maxBody {
+		return nil, engine.ErrBodyTooLarge
+	}
+	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
+		return nil, engine.ErrUnreadableBody
+	}
+	body, ok := r.Body.(*buffered)
+	if !ok {
+		body = &buffered{rest: r.Body}
+		r.Body = body
+	}
+	if missing := maxBody + 1 - int64(body.head.Len()); body.err == nil && missing > 0 {
+		_, body.err = io.CopyN(&body.head, body.rest, missing)
+	}
+	if _, capped := errors.AsType[*http.MaxBytesError](body.err); capped || int64(body.head.Len()) > maxBody {
+		return nil, engine.ErrBodyTooLarge
+	}
+	if body.err != io.EOF {
+		return nil, engine.ErrUnreadableBody
+	}
+	return body.head.Bytes(), nil
+}
+
+// Form returns a field of a urlencoded or multipart body. Frameworks fall back
+// on the query when a posted form lacks the field, so this does too.
+func Form(r *http.Request, name string, maxBody int64) (string, error) {
+	body, err := read(r, maxBody)
+	if err != nil {
+		return "", err
+	}
+	values, err := formValues(body, r.Header["Content-Type"], name)
+	if len(values) == 0 && r.Method != http.MethodGet && r.Method != http.MethodHead {
+		values = urlencodedValues(r.URL.RawQuery, name)
+	}
+	return only(values, err)
+}
+
+// JSON returns the string, number or boolean at a dotted path of a JSON body.
+func JSON(r *http.Request, path string, maxBody int64) (string, error) {
+	body, err := read(r, maxBody)
+	if err != nil {
+		return "", err
+	}
+	return only(jsonValues(body, r.Header.Get("Content-Type"), strings.Split(path, ".")))
+}
+
+// Filled reports whether a form or JSON body gives the field a value.
+// A body that cannot be inspected fills nothing.
+func Filled(r *http.Request, name string, maxBody int64) bool {
+	// Other bodies may be streams, which must not be held up.
+	contentType := strings.ToLower(r.Header.Get("Content-Type"))
+	isJSON := strings.Contains(contentType, "json") && !strings.Contains(contentType, "ndjson")
+	if !isJSON && !strings.Contains(contentType, urlencodedType) && !strings.Contains(contentType, multipartType) {
+		return false
+	}
+	body, err := read(r, maxBody)
+	if err != nil {
+		return false
+	}
+	var values []string
+	if isJSON {
+		values, _ = jsonValues(body, contentType, strings.Split(name, "."))
+	} else {
+		values, _ = formValues(body, r.Header["Content-Type"], name)
+	}
+	for _, value := range values {
+		// An unticked checkbox is false in JSON.
+		if strings.TrimSpace(value) != "" && (!isJSON || value != "false") {
+			return true
+		}
+	}
+	return false
+}
+
+// Query returns the first value of a query parameter, also from a query that
+// net/url would refuse.
+func Query(rawQuery, name string) string {
+	for pair := range strings.SplitSeq(rawQuery, "&") {
+		if key, value, _ := strings.Cut(pair, "="); unescape(key) == name {
+			return unescape(value)
+		}
+	}
+	return ""
+}
+
+func only(values []string, err error) (string, error) {
+	switch {
+	case len(values) > 1:
+		return "", engine.ErrRepeatedField
+	case err != nil || len(values) == 0:
+		return "", err
+	}
+	return values[0], nil
+}

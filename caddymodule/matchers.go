@@ -1,0 +1,158 @@
+package caddymodule
+
+import (
+	"cmp"
+	"net/http"
+	"reflect"
+	"strings"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/types/ref"
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	guardfile "github.com/caddyguard/caddy-guard/caddyfile"
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+func init() {
+	caddy.RegisterModule(new(MatchIPACL))
+	caddy.RegisterModule(new(MatchGeoACL))
+}
+
+// MatchIPACL matches the requests that its ip_acls allow.
+// In an expression: `ip_acl('office')`.
+type MatchIPACL struct {
+	engine.IPACLDirective
+	gateMatcher
+}
+
+// CaddyModule implements [caddy.Module].
+func (*MatchIPACL) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.matchers.ip_acl", New: func() caddy.Module { return new(MatchIPACL) }}
+}
+
+// UnmarshalCaddyfile implements [caddyfile.Unmarshaler].
+func (m *MatchIPACL) UnmarshalCaddyfile(d *caddyfile.Dispenser) (err error) {
+	m.IPACLDirective, err = guardfile.IPACL(d)
+	m.Origin.Matcher = matcherName(d)
+	return err
+}
+
+// Provision implements [caddy.Provisioner].
+func (m *MatchIPACL) Provision(ctx caddy.Context) error {
+	return m.provision(ctx, m.IPACLDirective, m.Origin)
+}
+
+// CELLibrary implements [caddyhttp.CELLibraryProducer].
+func (*MatchIPACL) CELLibrary(ctx caddy.Context) (cel.Library, error) {
+	return celLibrary(ctx, engine.KindIPACL, func(args []string) engine.Directive {
+		var d engine.IPACLDirective
+		switch args[0] {
+		case "allow":
+			d.Allow = args[1:]
+		case "deny":
+			d.Deny, d.Default = args[1:], "allow"
+		default:
+			d.Policies = args
+		}
+		return d
+	})
+}
+
+// MatchGeoACL matches the requests that its geo_acls allow.
+// In an expression: `geo_acl('markets')`.
+type MatchGeoACL struct {
+	engine.GeoACLDirective
+	gateMatcher
+}
+
+// CaddyModule implements [caddy.Module].
+func (*MatchGeoACL) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "http.matchers.geo_acl", New: func() caddy.Module { return new(MatchGeoACL) }}
+}
+
+// UnmarshalCaddyfile implements [caddyfile.Unmarshaler].
+func (m *MatchGeoACL) UnmarshalCaddyfile(d *caddyfile.Dispenser) (err error) {
+	m.GeoACLDirective, err = guardfile.GeoACL(d)
+	m.Origin.Matcher = matcherName(d)
+	return err
+}
+
+// Provision implements [caddy.Provisioner].
+func (m *MatchGeoACL) Provision(ctx caddy.Context) error {
+	return m.provision(ctx, m.GeoACLDirective, m.Origin)
+}
+
+// CELLibrary implements [caddyhttp.CELLibraryProducer].
+func (*MatchGeoACL) CELLibrary(ctx caddy.Context) (cel.Library, error) {
+	return celLibrary(ctx, engine.KindGeoACL, func(args []string) engine.Directive {
+		var d engine.GeoACLDirective
+		switch args[0] {
+		case "allow":
+			d.Allow = args[1:]
+		case "deny":
+			d.Deny = args[1:]
+		default:
+			d.Policies = args
+		}
+		return d
+	})
+}
+
+func matcherName(d *caddyfile.Dispenser) string {
+	if name := d.GetContextString(caddyfile.MatcherNameCtxKey); name != "" {
+		return "@" + name
+	}
+	return ""
+}
+
+// gateMatcher is true when its gate would let the request through.
+type gateMatcher struct{ gate *engine.Gate }
+
+func (m *gateMatcher) provision(ctx caddy.Context, d engine.Directive, origin engine.Origin) error {
+	attached, err := attach(ctx, d, engine.Placement{Matcher: true, Label: cmp.Or(origin.Matcher, "matcher")})
+	if err == nil {
+		m.gate = attached.Gate
+	}
+	return err
+}
+
+// MatchWithError implements [caddyhttp.RequestMatcherWithError].
+func (m *gateMatcher) MatchWithError(r *http.Request) (bool, error) {
+	if inEarlyData(r) && !m.gate.Off() {
+		return false, errTooEarly
+	}
+	dropForgedMarks(r)
+	event := requestEvent(r)
+	var buffer [engine.UsualDecisions]engine.Decision
+	decisions, _ := m.gate.Decide(&event, buffer[:]) // lists hold nothing
+	shareLocations(r, decisions)
+	return decisions.Refusal() == nil, nil
+}
+
+// celLibrary makes `<kind>('arg', ...)` a function of CEL expressions.
+func celLibrary(ctx caddy.Context, kind engine.Kind, directive func(args []string) engine.Directive) (cel.Library, error) {
+	return caddyhttp.CELMatcherImpl(
+		string(kind), string(kind)+"_match_request_list", []*cel.Type{cel.ListType(cel.StringType)},
+		func(data ref.Val) (caddyhttp.RequestMatcherWithError, error) {
+			native, err := data.ConvertToNative(reflect.TypeFor[[]string]())
+			if err != nil {
+				return nil, err
+			}
+			args := native.([]string) // Caddy's macro requires at least one
+			m := new(gateMatcher)
+			return m, m.provision(ctx, directive(args), engine.Origin{Matcher: "expression:" + strings.Join(args, "-")})
+		},
+	)
+}
+
+type matcher interface {
+	caddy.Provisioner
+	caddyfile.Unmarshaler
+	caddyhttp.RequestMatcherWithError
+	caddyhttp.CELLibraryProducer
+}
+
+var _ = []matcher{(*MatchIPACL)(nil), (*MatchGeoACL)(nil)}

@@ -1,0 +1,120 @@
+package caddymodule
+
+import (
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// described lists every metric, for [collector.Describe].
+var described []*prometheus.Desc
+
+type metric struct {
+	desc *prometheus.Desc
+	kind prometheus.ValueType
+}
+
+func newMetric(kind prometheus.ValueType, name, help string, labels ...string) metric {
+	desc := prometheus.NewDesc(name, help, labels, nil)
+	described = append(described, desc)
+	return metric{desc, kind}
+}
+
+var (
+	decisionsTotal = newMetric(prometheus.CounterValue, "caddy_guard_decisions_total",
+		"Decisions made by each policy.", "kind", "policy", "plane", "scope", "result")
+	limiterKeys = newMetric(prometheus.GaugeValue, "caddy_guard_rate_limit_keys",
+		"Keys that a limiter holds in this process's memory.", "policy")
+	limiterInFlight = newMetric(prometheus.GaugeValue, "caddy_guard_rate_limit_in_flight",
+		"Events that hold a concurrency slot in this process.", "policy")
+	lookupsTotal = newMetric(prometheus.CounterValue, "caddy_guard_geo_lookups_total",
+		"Lookups made in each locator.", "locator", "result")
+	sourceReloads = newMetric(prometheus.CounterValue, "caddy_guard_source_reloads_total",
+		"Replacements of a file while serving.", "source", "result")
+	sourceEntries = newMetric(prometheus.GaugeValue, "caddy_guard_source_entries",
+		"Entries in the data that is serving.", "source")
+	sourceTimestamp = newMetric(prometheus.GaugeValue, "caddy_guard_source_timestamp_seconds",
+		"A database's build time, or else the file's modification time.", "source")
+	sourceStale = newMetric(prometheus.GaugeValue, "caddy_guard_source_stale",
+		"1 while the data is older than its max_age.", "source")
+	storeUp = newMetric(prometheus.GaugeValue, "caddy_guard_store_up",
+		"1 while the store answers.", "store")
+	abuseRequests = newMetric(prometheus.CounterValue, "caddy_http_abuse_requests_total",
+		"Requests judged by each abuse_defense.", "policy", "result", "reason")
+	zoneRequests = newMetric(prometheus.CounterValue, "caddy_rate_limit_requests_total",
+		"Requests judged by each zone.", "zone", "key")
+	zoneDeclined = newMetric(prometheus.CounterValue, "caddy_rate_limit_declined_requests_total",
+		"Requests refused by each zone.", "zone", "key")
+)
+
+// RegisterMetrics adds the guard metrics to a config's registry, once.
+func RegisterMetrics(ctx caddy.Context) error {
+	err := ctx.GetMetricsRegistry().Register(collector{})
+	if _, again := errors.AsType[prometheus.AlreadyRegisteredError](err); again {
+		return nil
+	}
+	return err
+}
+
+// collector reads the running config at each scrape, whichever config's
+// registry it is in.
+type collector struct{}
+
+func (collector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range described {
+		out <- desc
+	}
+}
+
+func (collector) Collect(out chan<- prometheus.Metric) {
+	app := ActiveApp()
+	if app == nil {
+		return
+	}
+	send := func(m metric, value float64, labels ...string) {
+		for i, label := range labels {
+			labels[i] = strings.ToValidUTF8(label, "?") // a file's path can be any bytes
+		}
+		out <- prometheus.MustNewConstMetric(m.desc, m.kind, value, labels...)
+	}
+	m := app.engine.Metrics(time.Now())
+	for _, c := range m.Decisions {
+		send(decisionsTotal, float64(c.Count), string(c.Kind), c.Policy, c.Plane.String(), c.Scope.String(), c.Result.String())
+	}
+	for _, c := range m.Abuse {
+		send(abuseRequests, float64(c.Count), c.Policy, c.Result.String(), c.Reason.String())
+	}
+	for _, z := range m.Zones {
+		send(zoneRequests, float64(z.Requests), z.Zone, "")
+		send(zoneDeclined, float64(z.Declined), z.Zone, "")
+	}
+	for _, l := range m.Limiters {
+		send(limiterKeys, float64(l.Keys), l.Policy)
+		send(limiterInFlight, float64(l.InFlight), l.Policy)
+	}
+	for _, l := range m.Lookups {
+		send(lookupsTotal, float64(l.Found), l.Locator, "found")
+		send(lookupsTotal, float64(l.NotFound), l.Locator, "not_found")
+		send(lookupsTotal, float64(l.Errors), l.Locator, "error")
+	}
+	for _, s := range m.Sources {
+		send(sourceReloads, float64(s.Successes), s.Path, "success")
+		send(sourceReloads, float64(s.Failures), s.Path, "failure")
+		send(sourceEntries, float64(s.Entries), s.Path)
+		send(sourceTimestamp, float64(s.Timestamp.Unix()), s.Path)
+		send(sourceStale, oneIf(s.Stale), s.Path)
+	}
+	for _, s := range m.Stores {
+		send(storeUp, oneIf(s.Up), s.Store)
+	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,100 @@
+package caddymodule
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/bodyfield"
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+// requestEvent describes a request to the engine without allocating.
+func requestEvent(r *http.Request) engine.Event {
+	var client string
+	switch value := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(type) {
+	case string:
+		client = value
+	case fmt.Stringer: // another module may have set the variable
+		client = value.String()
+	}
+	return engine.Event{Client: engine.ParseAddress(client), Time: engine.Now(), Attributes: requestAttributes{r}}
+}
+
+// inEarlyData reports a 0-RTT request, whose address is not yet verified.
+func inEarlyData(r *http.Request) bool { return r.TLS != nil && !r.TLS.HandshakeComplete }
+
+func replacer(r *http.Request) *caddy.Replacer {
+	return r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
+}
+
+// requestAttributes is one pointer wide, so it fits in an interface value.
+type requestAttributes struct{ r *http.Request }
+
+func (a requestAttributes) Attribute(attribute *engine.Attribute) (string, error) {
+	r := a.r
+	switch attribute.Kind {
+	case engine.AttributeHost:
+		return hostWithoutPort(r.Host), nil
+	case engine.AttributeMethod:
+		return r.Method, nil
+	case engine.AttributePath:
+		return caddyhttp.CleanPath(r.URL.Path, true), nil
+	case engine.AttributeQueryString:
+		return "?" + r.URL.RawQuery, nil
+	case engine.AttributeQuery:
+		return bodyfield.Query(r.URL.RawQuery, attribute.Name), nil
+	case engine.AttributeProxyHeader:
+		if trusted, _ := caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey).(bool); !trusted {
+			return "", nil
+		}
+		// A proxy that appends leaves the client's own value in front.
+		if values := r.Header[attribute.Name]; len(values) > 0 {
+			return values[len(values)-1], nil
+		}
+	case engine.AttributeHeader:
+		if values := r.Header[attribute.Name]; len(values) > 0 {
+			return values[0], nil
+		}
+	case engine.AttributeCookie:
+		return cookieValue(r.Header["Cookie"], attribute.Name), nil
+	case engine.AttributeForm:
+		return bodyfield.Form(r, attribute.Name, attribute.MaxBody)
+	case engine.AttributeJSON:
+		return bodyfield.JSON(r, attribute.Name, attribute.MaxBody)
+	case engine.AttributeHoneypot:
+		if bodyfield.Filled(r, attribute.Name, attribute.MaxBody) {
+			return "filled", nil
+		}
+	case engine.AttributePlaceholder:
+		value, known := replacer(r).GetString(attribute.Name)
+		if !known {
+			return "", engine.ErrUnknownPlaceholder
+		}
+		return value, nil
+	}
+	return "", nil
+}
+
+func hostWithoutPort(host string) string {
+	if colon := strings.LastIndexByte(host, ':'); colon > strings.LastIndexByte(host, ']') {
+		host = host[:colon]
+	}
+	return strings.Trim(host, "[]")
+}
+
+// cookieValue is laxer than net/http, which drops cookies that it finds
+// malformed. An upstream may still accept them, so they must still count.
+func cookieValue(headers []string, name string) string {
+	for _, header := range headers {
+		for pair := range strings.SplitSeq(header, ";") {
+			if key, value, _ := strings.Cut(pair, "="); strings.TrimSpace(key) == name {
+				return strings.Trim(strings.TrimSpace(value), `"`)
+			}
+		}
+	}
+	return ""
+}

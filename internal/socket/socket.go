@@ -1,0 +1,78 @@
+// Package socket finds the socket under a connection's wrappers.
+package socket
+
+import (
+	"net"
+	"net/netip"
+	"reflect"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+type (
+	// tlsConn is how crypto/tls shows what it wraps.
+	tlsConn interface{ NetConn() net.Conn }
+	// proxyConn is how go-proxyproto does.
+	proxyConn interface{ Raw() net.Conn }
+)
+
+// inner returns what conn wraps, or nil. Wrappers that offer no method, as
+// those of Caddy and caddy-l4, embed the connection as a field named Conn.
+func inner(conn net.Conn) net.Conn {
+	switch wrapper := conn.(type) {
+	case *net.TCPConn:
+		return nil
+	case tlsConn:
+		return wrapper.NetConn()
+	case proxyConn:
+		return wrapper.Raw()
+	}
+	if value := reflect.Indirect(reflect.ValueOf(conn)); value.Kind() == reflect.Struct {
+		if field := value.FieldByName("Conn"); field.IsValid() && field.CanInterface() {
+			wrapped, _ := field.Interface().(net.Conn)
+			return wrapped
+		}
+	}
+	return nil
+}
+
+// Of returns the innermost connection. It never reads or waits.
+func Of(conn net.Conn) net.Conn {
+	for next := conn; next != nil; next = inner(conn) {
+		conn = next
+	}
+	return conn
+}
+
+// AwaitsProxyHeader reports whether conn.RemoteAddr may wait for the peer.
+func AwaitsProxyHeader(conn net.Conn) bool {
+	for ; conn != nil; conn = inner(conn) {
+		if _, ok := conn.(proxyConn); ok {
+			return true
+		}
+	}
+	return false
+}
+
+// Peer is the address of the socket's other end, whatever a PROXY header says.
+func Peer(conn net.Conn) netip.Addr { return Address(Of(conn).RemoteAddr()) }
+
+// Address converts an address as policies see it; that of a Unix socket is zero.
+func Address(address net.Addr) netip.Addr {
+	switch a := address.(type) {
+	case nil:
+		return netip.Addr{}
+	case interface{ AddrPort() netip.AddrPort }:
+		return a.AddrPort().Addr().Unmap().WithZone("")
+	}
+	return engine.ParseAddress(address.String())
+}
+
+// Reset closes the socket so that a TCP peer sees a reset.
+func Reset(conn net.Conn) {
+	raw := Of(conn)
+	if tcp, ok := raw.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0) // fails only if it is closed already
+	}
+	_ = raw.Close()
+}
