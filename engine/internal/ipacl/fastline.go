@@ -66,14 +66,18 @@ func smallNumber(text string, at int) (n, end int) {
 }
 
 func leadingIPv6(text string) (addr netip.Addr, end int) {
-	for end < len(text) && text[end] > '/' {
-		end++
+	line, _, _ := strings.Cut(text, "\n")
+	for _, stop := range []byte("/\t ") {
+		if at := strings.IndexByte(line, stop); at >= 0 {
+			line = line[:at]
+		}
 	}
-	if strings.IndexByte(text[:end], ':') < 0 {
+	end = len(line)
+	if strings.IndexByte(line, ':') < 0 || strings.IndexByte(line, '%') >= 0 {
 		return addr, 0
 	}
-	addr, err := netip.ParseAddr(text[:end])
-	if err != nil {
+	addr, err := netip.ParseAddr(line)
+	if err != nil || addr.Is4In6() {
 		return addr, 0
 	}
 	return addr, end

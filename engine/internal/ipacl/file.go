@@ -37,8 +37,9 @@ func (o fileOptions) parse(path string, data []byte) (*iprange.Builder, source.I
 		return nil, source.Info{}, fmt.Errorf("%s: %w", path, err)
 	}
 	c := collector{fileOptions: o, path: path, entries: new(iprange.Builder)}
-	if text := string(data); isJSON(text) {
-		err = readJSON(text, &c)
+	text := string(data)
+	if document, ok := findJSON(text); ok {
+		err = readJSON(document, strings.Count(text[:len(text)-len(document)], "\n"), &c)
 	} else {
 		err = readLines(text, &c)
 	}

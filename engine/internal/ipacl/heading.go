@@ -13,7 +13,10 @@ const maxHeadingLines = 10
 var (
 	addressName = regexp.MustCompile(`^(ip|v4|v6|addr|address|adresse|cidr|net|network|subnet|prefix|range|block|blocked|allow|allowed|deny|denied|banned|list|host|client|source|src|remote|start|first|e?s)+$`)
 	// botchedEntry matches what starts like an address, and is no date.
-	botchedEntry = regexp.MustCompile(`^\d{1,3}\.\d{1,3}(\.\d{0,3})?(/\d+)?$|^[\da-fA-F]{4}:[\da-fA-F:]*(/\d+)?$|^\d+$|^\w+://`)
+	botchedEntry = regexp.MustCompile(`^\d{1,3}\.\d{1,3}(\.\d{0,3})?(/\d+)?$|^[\da-fA-F]{4}:[\da-fA-F:]*(/\d+)?$|^\w+://`)
+	// fieldName is how log stores head a column, as in source.ip.
+	fieldName       = regexp.MustCompile(`(?i)\.(ip|addr|address)$`)
+	emptyExportName = regexp.MustCompile(`^(ip|v4|v6|addr|address|cidr|network|prefix|start|e?s)+$`)
 )
 
 // heading is the title and header rows above the first entry.
@@ -57,9 +60,8 @@ func (h *heading) add(c *collector, number int, text string) error {
 		}
 		h.lines = h.lines[1:]
 	}
-	first, _ := cutWord(line.first())
-	if len(line.cells) == 1 && hostName.MatchString(withoutComment(text)) || botchedEntry.MatchString(first) && strings.Trim(first, "0123456789") != "" ||
-		botchedEntry.MatchString(line.first()) || mentionsAddress(text) {
+	word, _ := cutWord(withoutComment(line.first()))
+	if botchedEntry.MatchString(word) || hostName.MatchString(word) && !fieldName.MatchString(word) || mentionsAddress(text) {
 		return line.refuse(c)
 	}
 	h.lines = append(h.lines, line)
@@ -90,14 +92,28 @@ func (l headingLine) refuse(c *collector) error {
 	return c.bad(l.number, fmt.Errorf("%s %w", quote(l.text), err))
 }
 
-func (h *heading) last() string {
+// header is the line most likely to name the columns. It need not be the last,
+// which may give units or hints.
+func (h *heading) header() string {
 	if len(h.lines) == 0 {
 		return ""
 	}
-	return h.lines[len(h.lines)-1].text
+	last := h.lines[len(h.lines)-1]
+	for _, line := range slices.Backward(h.lines) {
+		if namesAddressColumn(line.text) && len(line.cells) >= len(last.cells) {
+			return line.text
+		}
+	}
+	return last.text
 }
 
-func (h *heading) isSemicolonHeader() bool { return strings.Contains(h.last(), ";") }
+// isHeader tells column names from a title, or from a row with a bad address.
+func isHeader(line string) bool {
+	cells := headingCells(line)
+	return namesAddressColumn(line) || len(cells) > 1 && !slices.ContainsFunc(cells, isNumeric)
+}
+
+func (h *heading) isSemicolonHeader() bool { return strings.Contains(h.header(), ";") }
 
 // repeats recognises the heading of each further part of files joined with cat.
 func (h *heading) repeats(line string) bool {
@@ -111,11 +127,11 @@ func (h *heading) close(c *collector, entriesFollow bool) error {
 	if len(h.lines) == 0 {
 		return nil
 	}
-	last := h.lines[len(h.lines)-1]
-	if words := strings.Fields(last.text); len(words) > 1 {
+	header := h.header()
+	if words := strings.Fields(header); len(words) > 1 {
 		h.namesRange = startName.MatchString(columnKey(words[0])) && endName.MatchString(columnKey(words[1]))
 	}
-	if entriesFollow && len(last.cells) > 1 || namesAddressColumn(last.text) && (entriesFollow || isHeaderOnly(last)) {
+	if entriesFollow && isHeader(header) || isHeaderOnly(header) {
 		return nil
 	}
 	lines := h.lines
@@ -134,8 +150,6 @@ func (h *heading) close(c *collector, entriesFollow bool) error {
 }
 
 // isHeaderOnly tells an empty export from a message such as "IP blocked".
-func isHeaderOnly(l headingLine) bool {
-	return slices.ContainsFunc(l.cells, func(cell string) bool { return emptyExportName.MatchString(columnKey(cell)) })
+func isHeaderOnly(line string) bool {
+	return slices.ContainsFunc(headingCells(line), func(cell string) bool { return emptyExportName.MatchString(columnKey(cell)) })
 }
-
-var emptyExportName = regexp.MustCompile(`^(ip|v4|v6|addr|address|cidr|network|prefix|start|e?s)+$`)

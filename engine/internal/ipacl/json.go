@@ -10,9 +10,17 @@ import (
 )
 
 // jsonStart does not match a title in brackets.
-var jsonStart = regexp.MustCompile(`^\s*(\{|\[\s*(["{\[\]]|$))`)
+var jsonStart = regexp.MustCompile(`^(\{|\[\s*(["{\[\]]|$))`)
 
-func isJSON(text string) bool { return jsonStart.MatchString(text) }
+// findJSON returns text from its first line that is no comment, if JSON starts there.
+func findJSON(text string) (document string, ok bool) {
+	for {
+		if text = strings.TrimLeft(text, " \t\n"); !strings.HasPrefix(text, "#") && !strings.HasPrefix(text, "//") {
+			return text, jsonStart.MatchString(text)
+		}
+		_, text, _ = strings.Cut(text, "\n")
+	}
+}
 
 var errNoPrefix = errors.New("this JSON value holds no prefix; expected an array of strings, or objects with ip_prefix, ipv6_prefix, ipv4Prefix, ipv6Prefix or cidr")
 
@@ -25,8 +33,8 @@ type jsonReader struct {
 	lines   int // line ends before offset
 }
 
-func readJSON(text string, c *collector) error {
-	r := jsonReader{collector: c, text: text, decoder: json.NewDecoder(strings.NewReader(text))}
+func readJSON(text string, linesAbove int, c *collector) error {
+	r := jsonReader{collector: c, text: text, lines: linesAbove, decoder: json.NewDecoder(strings.NewReader(text))}
 	for strings.TrimLeft(text[r.decoder.InputOffset():], " \t\n") != "" {
 		if err := r.value(0); err != nil {
 			return err

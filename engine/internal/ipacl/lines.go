@@ -8,7 +8,11 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 )
 
-const maxLineBytes = 8 << 20
+const (
+	maxLineBytes = 8 << 20
+	// sampleLines is how many lines show whether a file is mostly entries.
+	sampleLines = 1000
+)
 
 // lineReader reads every shape but JSON. The first row that holds an address
 // settles the layout: a table, or lines that each start with their entries.
@@ -27,6 +31,10 @@ type lineReader struct {
 func readLines(text string, c *collector) error {
 	r := lineReader{collector: c, rest: text, line: 1}
 	for r.rest != "" {
+		if r.line == sampleLines && r.entries.Len() > sampleLines/2 {
+			const shortestLine = len("1.1.1.1\n")
+			r.entries.Grow(min(strings.Count(r.rest, "\n")+1, len(r.rest)/shortestLine, r.maxEntries))
+		}
 		if r.settled && r.table == nil {
 			if entry, size := commonLine(r.rest); size > 0 {
 				if err := r.add(r.line, entry); err != nil {
@@ -94,7 +102,7 @@ func (r *lineReader) isComment(line string) bool {
 // a title or header.
 func (r *lineReader) settle(line string) error {
 	if !isStatement(line) && !isKeyword(withoutComment(line)) {
-		r.table = findTable(r.rest, r.heading.last())
+		r.table = findTable(r.rest, r.heading.header())
 		if r.table == nil && !looksLikeAddress(strings.TrimLeft(line, `"'`)) {
 			return r.heading.add(r.collector, r.line, line)
 		}

@@ -139,9 +139,9 @@ func (l *List) compile() {
 		if c.parts[i].allow != l.options.DefaultAllow {
 			value |= 1
 		}
-		all.AddAll(c.parts[i].entries, func(uint32) uint32 { return value })
+		all.AddAll(c.parts[i].entries, value)
 	}
-	c.table = l.flatten(&all)
+	c.table = l.flatten(&all).Screened()
 	l.current.Store(c)
 
 	before := l.warnings

@@ -14,7 +14,7 @@ import (
 var (
 	startName = columnName(`start|first|from|begin|low|min`)
 	endName   = columnName(`end|last|to|stop|high|max`)
-	maskName  = regexp.MustCompile(`^(net|subnet|network|cidr|prefix)?(mask|netmask|cidr|prefix|prefixlen|prefixlength|masklen|bits|netblock)$`)
+	maskName  = regexp.MustCompile(`^(net|subnet|network|cidr|prefix)?(mask|netmask|cidr|prefix|prefixlen|prefixlength|masklen|netblock)$`)
 )
 
 func columnName(words string) *regexp.Regexp {
@@ -46,7 +46,7 @@ func findTable(text, header string) *table {
 	var loose *table
 	for _, d := range delimiters {
 		t := &table{delimiter: string(d), end: -1, mask: -1}
-		if names, _, _ := new(splitter).split(header, t.delimiter, false); len(names) > 1 {
+		if names, _, _ := new(splitter).split(header, t.delimiter, false); len(names) > 1 && isHeader(header) {
 			t.names = names
 		}
 		cells, _, _ := s.split(text, t.delimiter, false)
@@ -74,13 +74,15 @@ func (t *table) completed(text string) *table {
 	if t.names == nil && looksLikeAddress(strings.TrimLeft(trimSpace(line), `"'`)) {
 		return nil
 	}
-	start := slices.IndexFunc(t.names, func(name string) bool { return startName.MatchString(columnKey(name)) })
+	named := func(pattern *regexp.Regexp) int {
+		return slices.IndexFunc(t.names, func(name string) bool { return pattern.MatchString(columnKey(name)) })
+	}
+	start, end := named(startName), named(endName)
+	if start >= 0 && end >= 0 && (t.column == start || t.column == end) {
+		t.column, t.end = start, end
+	}
 	for i, name := range t.names {
-		switch key := columnKey(name); {
-		case i == t.column:
-		case start == t.column && t.end < 0 && endName.MatchString(key):
-			t.end = i
-		case maskName.MatchString(key):
+		if i != t.column && maskName.MatchString(columnKey(name)) {
 			t.mask = i
 		}
 	}

@@ -30,10 +30,10 @@ func (a *Appender) Append(r Range, value uint32) {
 func (a *Appender) Table() *Table {
 	t := new(Table)
 	if b := &a.v4; b.finish(lastIPv4, true) {
-		t.v4 = &table4{newIndex(b.starts4), pack(b.values)}
+		t.v4 = &table4{starts: newIndex(b.starts4), values: pack(b.values)}
 	}
 	if b := &a.v6; b.finish(lastIPv6, false) {
-		t.v6 = &table6{newIndex(b.highs), pack(b.values), sparse{b.lows.groups, trimmed(b.lows.nonZero)}}
+		t.v6 = &table6{highs: newIndex(b.highs), values: pack(b.values), lows: sparse{b.lows.groups, trimmed(b.lows.nonZero)}}
 	}
 	*a = Appender{}
 	return t

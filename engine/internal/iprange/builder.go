@@ -38,14 +38,20 @@ func doubledIfFull[E span4 | span | uint64](s []E) []E {
 	return slices.Grow(s, len(s))
 }
 
-// AddAll adds every range of other, with the value that revalue gives its own.
-func (b *Builder) AddAll(other *Builder, revalue func(uint32) uint32) {
+// Grow makes room for n more ranges, in the mix of families added so far.
+func (b *Builder) Grow(n int) {
+	n4 := int(int64(n) * int64(len(b.v4)) / int64(max(b.Len(), 1)))
+	b.v4, b.v6 = slices.Grow(b.v4, n4), slices.Grow(b.v6, n-n4)
+}
+
+// AddAll adds every range of other, giving them all one value.
+func (b *Builder) AddAll(other *Builder, value uint32) {
 	b.v4, b.v6 = slices.Grow(b.v4, len(other.v4)), slices.Grow(b.v6, len(other.v6))
 	for _, s := range other.v4 {
-		b.v4 = append(b.v4, span4{s.first, s.last, revalue(s.value)})
+		b.v4 = append(b.v4, span4{s.first, s.last, value})
 	}
 	for _, s := range other.v6 {
-		b.v6 = append(b.v6, span{s.first, s.last, revalue(s.value)})
+		b.v6 = append(b.v6, span{s.first, s.last, value})
 	}
 }
 
@@ -106,8 +112,15 @@ func (b *Builder) flatten(out *boundaries, is4, byWidth bool) {
 	out.reserve(2*len(order)+1, is4)
 	var open contenders
 	var at uint128 // the first address not yet given out, while a range is open
-	for _, key := range order {
-		s := b.at(uint32(key), is4)
+	var batch [64]span
+	for i, key := range order {
+		if i%len(batch) == 0 {
+			// Fetched together, their cache misses overlap.
+			for j, key := range order[i:min(i+len(batch), len(order))] {
+				batch[j] = b.at(uint32(key), is4)
+			}
+		}
+		s := &batch[i%len(batch)]
 		for len(open) > 0 && at != s.first {
 			best := &open[0]
 			if !best.last.less(s.first) {

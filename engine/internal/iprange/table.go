@@ -14,11 +14,13 @@ type Table struct {
 }
 
 type table4 struct {
+	screen *screen
 	starts index[uint32]
 	values packed
 }
 
 type table6 struct {
+	screen *screen
 	highs  index[uint64]
 	values packed
 	lows   sparse // few boundaries fall inside a /64
@@ -31,10 +33,11 @@ func (t *Table) Lookup(addr netip.Addr) uint32 {
 		return 0
 	}
 	if addr = addr.Unmap(); addr.Is4() {
-		if t.v4 == nil {
+		key := number4(addr)
+		if t.v4 == nil || t.v4.screen.rulesOut(uint64(key)) {
 			return 0
 		}
-		return t.v4.values.at(t.v4.starts.find(number4(addr)))
+		return t.v4.values.at(t.v4.starts.find(key))
 	}
 	v6 := t.v6
 	// AsSlice stays on the stack, and avoids a copy that stalls As16.
@@ -43,6 +46,9 @@ func (t *Table) Lookup(addr netip.Addr) uint32 {
 		return 0
 	}
 	hi, lo := binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:])
+	if v6.screen.rulesOut(hi) {
+		return 0
+	}
 	i := v6.highs.find(hi)
 	if v6.highs.keys[i] == hi && v6.lows.at(i) > lo {
 		i = v6.searchBack(i, uint128{hi, lo})

@@ -123,6 +123,34 @@ func TestBuilderAgreesWithNaiveModel(t *testing.T) {
 	}
 }
 
+func TestLargeTablesAnswerAtEveryEdge(t *testing.T) {
+	t.Parallel()
+	for seed := range uint64(6) {
+		rng := rand.New(rand.NewPCG(seed, 3))
+		var b Builder
+		for range 20_000 {
+			addr := uint128{crowded(rng), rng.Uint64() | 1<<63}.addr6()
+			if rng.IntN(2) == 0 {
+				addr = addr4(uint32(crowded(rng)) ^ rng.Uint32()>>12)
+			}
+			hostBits := rng.IntN(1+addr.BitLen()*int(seed)/8) >> 1 * rng.IntN(3) / (128 / addr.BitLen())
+			b.Add(FromPrefix(netip.PrefixFrom(addr, addr.BitLen()-hostBits)), 1+rng.Uint32N(uint32(1+seed%2)))
+		}
+		table := b.Narrowest().Screened()
+		if table.v4.screen == nil || table.v6.screen == nil {
+			t.Fatalf("seed %d gives too small a table", seed)
+		}
+		var previous netip.Addr
+		for r, v := range table.All() {
+			before := r.First.Prev()
+			if table.Lookup(r.First) != v || table.Lookup(r.Last) != v || before != previous && table.Lookup(before) != 0 {
+				t.Fatalf("seed %d: wrong value at an edge of %v", seed, r)
+			}
+			previous = r.Last
+		}
+	}
+}
+
 func TestAppenderMergesNeighboursAndKeepsEarlierRanges(t *testing.T) {
 	var a Appender
 	a.Append(prefix("10.0.0.0/25"), 1)
