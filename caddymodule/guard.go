@@ -97,18 +97,18 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 	decisions, hold := gate.Decide(&event, buffer[:])
 	refusal := decisions.Refusal()
 
-	var legacy legacyQuota
+	var quota *quotaFields
 	if g.annotates {
 		shareLocations(r, decisions)
-		legacy = announceQuotas(w.Header(), decisions, refusal)
+		quota = quotaFieldsOf(decisions, refusal)
 	}
 	if refusal != nil {
-		legacy.setIfAbsent(w.Header())
+		quota.addTo(w.Header())
 		return refuse(w, r, refusal)
 	}
 	annotate(r, decisions)
-	if hold == nil && !legacy.present {
+	if hold == nil && quota == nil {
 		return next.ServeHTTP(w, r)
 	}
-	return serveHolding(w, r, next, hold, legacy)
+	return serveHolding(w, r, next, hold, quota)
 }

@@ -12,18 +12,16 @@ import (
 
 // serveHolding serves a request that has work left for when its status is
 // known or when it ends.
-func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, hold *engine.Hold, legacy legacyQuota) error {
+func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, hold *engine.Hold, quota *quotaFields) error {
 	defer hold.Release()
-	if !hold.AwaitsStatus() && !legacy.present {
+	if !hold.AwaitsStatus() && quota == nil {
 		return next.ServeHTTP(w, r)
 	}
-	watcher := &statusWatcher{ResponseWriterWrapper: caddyhttp.ResponseWriterWrapper{ResponseWriter: w}, hold: hold, legacy: legacy}
-	err := next.ServeHTTP(watcher, r)
-	if r.Context().Err() != nil {
-		// The client left before the status: its guess may have been made, so
-		// the reservation stays spent.
-		watcher.hold = nil
+	watcher := &statusWatcher{
+		ResponseWriterWrapper: caddyhttp.ResponseWriterWrapper{ResponseWriter: w},
+		request:               r, hold: hold, quota: quota,
 	}
+	err := next.ServeHTTP(watcher, r)
 	watcher.observe(statusOf(err))
 	return err
 }
@@ -40,11 +38,13 @@ func statusOf(err error) int {
 }
 
 // statusWatcher acts just before the final status is sent: by then an upstream
-// has set its own headers, and the client cannot yet have sent its next request.
+// has set its own headers, no interim response can clear ours, and the client
+// cannot yet have sent its next request.
 type statusWatcher struct {
 	caddyhttp.ResponseWriterWrapper
+	request  *http.Request
 	hold     *engine.Hold
-	legacy   legacyQuota
+	quota    *quotaFields
 	observed bool
 }
 
@@ -53,8 +53,12 @@ func (w *statusWatcher) observe(status int) {
 		return
 	}
 	w.observed = true
-	w.legacy.setIfAbsent(w.Header())
-	w.hold.Settle(status, engine.Now())
+	w.quota.addTo(w.Header())
+	// If the client has left, the status is the proxy's 499 and not the outcome
+	// of a guess that may have been made, so the reservation stays spent.
+	if w.request.Context().Err() == nil {
+		w.hold.Settle(status, engine.Now())
+	}
 }
 
 func (w *statusWatcher) WriteHeader(status int) {

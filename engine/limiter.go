@@ -47,7 +47,7 @@ func (l *limiter) open(e *Engine, p *Policy, limits string) error {
 		CountOnly:    c.Action == ActionCount,
 		OnStoreError: onStoreError[c.OnStoreError],
 		SlotSpace:    slotSpace,
-		BucketSpace:  fmt.Sprintf("%s %s %s", slotSpace, c.algorithm(), limits),
+		BucketSpace:  fmt.Sprintf("%s %s %s", slotSpace, c.countsBy(), limits),
 	}
 	if c.Store != "" {
 		found, err := e.storeNamed(c.Store)
@@ -57,7 +57,7 @@ func (l *limiter) open(e *Engine, p *Policy, limits string) error {
 		l.core.Store = found.client
 	}
 	l.core.Buckets = acquireMemory(e, "buckets", fmt.Sprint(l.core.BucketSpace, " ", maxKeys), func() *limit.Buckets {
-		return limit.NewBuckets(algorithms[c.algorithm()], maxKeys)
+		return limit.NewBuckets(algorithms[c.countsBy()], maxKeys)
 	})
 	if c.Concurrent > 0 {
 		l.core.Slots = acquireMemory(e, "slots", fmt.Sprint(slotSpace, " ", maxKeys), func() *limit.Slots {

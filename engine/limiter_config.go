@@ -117,6 +117,16 @@ func (c RateLimit) algorithm() string {
 	return cmp.Or(c.Algorithm, "sliding_window")
 }
 
+// countsBy is the algorithm that keeps the counts. A window's estimate weighs
+// a lone event for two windows, which would halve a rate such as 1/s, so unless
+// the window was asked for, that rate gets a bucket of one token, which is exact.
+func (c RateLimit) countsBy() string {
+	if c.Algorithm == "" && c.Rate.Events == 1 && c.Tier == nil {
+		return "token_bucket"
+	}
+	return c.algorithm()
+}
+
 // quota is a rate under this limiter's algorithm; burst may be unset.
 func (c RateLimit) quota(rate Rate, burst int64) limit.Quota {
 	quota := limit.Quota{Events: rate.Events, Window: rate.Window}

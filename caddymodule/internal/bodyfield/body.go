@@ -67,16 +67,20 @@ func read(r *http.Request, maxBody int64) ([]byte, error) {
 	return body.head.Bytes(), nil
 }
 
-// Form returns a field of a urlencoded or multipart body. Frameworks fall back
-// on the query when a posted form lacks the field, so this does too.
+// Form returns a field of a urlencoded or multipart body. Frameworks also look
+// in the query of a posted form, and some let it win, so there the field counts
+// when the body lacks it, and as a repeat when the two disagree.
 func Form(r *http.Request, name string, maxBody int64) (string, error) {
 	body, err := read(r, maxBody)
 	if err != nil {
 		return "", err
 	}
 	values, err := formValues(body, r.Header["Content-Type"], name)
-	if len(values) == 0 && r.Method != http.MethodGet && r.Method != http.MethodHead {
-		values = urlencodedValues(r.URL.RawQuery, name)
+	if len(values) > 0 || r.Method != http.MethodGet && r.Method != http.MethodHead {
+		inQuery := urlencodedValues(r.URL.RawQuery, name)
+		if len(values) != 1 || len(inQuery) != 1 || !strings.EqualFold(strings.TrimSpace(values[0]), strings.TrimSpace(inQuery[0])) {
+			values = append(values, inQuery...)
+		}
 	}
 	return only(values, err)
 }
