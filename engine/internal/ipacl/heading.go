@@ -8,7 +8,10 @@ import (
 	"unicode"
 )
 
-const maxHeadingLines = 10
+const (
+	maxHeadingLines = 10
+	maxHeadingBytes = 16 << 10 // of one line
+)
 
 var (
 	addressName = regexp.MustCompile(`^(ip|v4|v6|addr|address|adresse|cidr|net|network|subnet|prefix|range|block|blocked|allow|allowed|deny|denied|banned|list|host|client|source|src|remote|start|first|e?s)+$`)
@@ -52,6 +55,9 @@ func namesAddressColumn(line string) bool {
 func (h *heading) add(c *collector, number int, text string) error {
 	if strings.HasPrefix(text, "sep=") { // Excel's hint
 		return nil
+	}
+	if len(text) > maxHeadingBytes {
+		return headingLine{number, text, []string{text}}.refuse(c)
 	}
 	line := headingLine{number, text, headingCells(text)}
 	if len(h.lines) == maxHeadingLines {

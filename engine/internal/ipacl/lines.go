@@ -57,6 +57,11 @@ func readLines(text string, c *collector) error {
 
 // next reads one line, and any more that a quoted cell runs on to.
 func (r *lineReader) next() error {
+	if filled := strings.TrimLeft(r.rest, "\n"); len(filled) < len(r.rest) {
+		r.line += len(r.rest) - len(filled)
+		r.rest = filled
+		return nil
+	}
 	line, _, _ := strings.Cut(r.rest, "\n")
 	if len(line) > maxLineBytes {
 		return r.errorAt(r.line, fmt.Errorf("the line is over the limit of %d MiB; write one entry a line", maxLineBytes>>20))

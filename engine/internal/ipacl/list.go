@@ -142,10 +142,10 @@ func (l *List) compile() {
 		all.AddAll(c.parts[i].entries, value)
 	}
 	c.table = l.flatten(&all).Screened()
-	l.current.Store(c)
+	reloaded := l.current.Swap(c) != nil
 
 	before := l.warnings
-	l.warnings = c.warnings(l.options)
+	l.warnings = c.warnings(l.options, reloaded)
 	for _, warning := range l.warnings {
 		if !slices.Contains(before, warning) {
 			l.log.Warn(warning)

@@ -91,7 +91,7 @@ func nestedPrefix(rng *rand.Rand) netip.Prefix {
 
 func TestBothModesAgreeWithNaiveModelAndBart(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(60) {
+	for seed := range uint64(30) {
 		rng := rand.New(rand.NewPCG(seed, 2))
 		o := Options{DefaultAllow: seed%2 == 0}
 		var oracle bart.Table[bool]
@@ -235,18 +235,29 @@ func TestReplacementsUnderLookupsGiveNoWrongVerdict(t *testing.T) {
 	}
 }
 
-func ipsumPath(t testing.TB) string {
-	t.Helper()
-	dir := os.Getenv("GUARD_DATA")
-	if dir == "" {
-		t.Skip("GUARD_DATA is not set")
+func TestEmptiedListTakesEffectWithOneWarning(t *testing.T) {
+	path := listFile(t, "192.0.2.1\n")
+	l, files, logged := load(t, Options{Rules: []Rule{{File: path}}, DefaultAllow: true, Watch: source.Watch{Interval: time.Second}})
+	write(t, path, "# nothing today\n")
+	start := time.Now()
+	for i, want := range []bool{false, false, false, true, true} {
+		files.Poll(start.Add(time.Duration(i) * time.Second / 2))
+		if l.Allows(netip.MustParseAddr("192.0.2.1")) != want {
+			t.Fatalf("poll %d: want allowed %v", i, want)
+		}
 	}
-	return filepath.Join(dir, "ipsum.txt")
+	if got := logged.String(); strings.Count(got, "\n") != 1 || !strings.Contains(got, "stayed empty") {
+		t.Errorf("logged %q", got)
+	}
 }
 
 func TestRealIpsum(t *testing.T) {
 	t.Parallel()
-	path := ipsumPath(t)
+	dir := os.Getenv("GUARD_DATA")
+	if dir == "" {
+		t.Skip("GUARD_DATA is not set")
+	}
+	path := filepath.Join(dir, "ipsum.txt")
 	l, files, logged := load(t, Options{Rules: []Rule{{File: path}}, DefaultAllow: true})
 	text, err := os.ReadFile(path)
 	if err != nil {

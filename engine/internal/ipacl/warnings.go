@@ -10,7 +10,7 @@ import (
 )
 
 // warnings gives at most one warning of each kind, however long the list is.
-func (c *compiled) warnings(o Options) (all []string) {
+func (c *compiled) warnings(o Options, reloaded bool) (all []string) {
 	note := func(warning string, count int) {
 		if count > 1 {
 			warning += fmt.Sprintf(" (and %d more like it)", count-1)
@@ -27,7 +27,9 @@ func (c *compiled) warnings(o Options) (all []string) {
 	if !o.ExemptsPrivate {
 		note(c.privateDenials(o.DefaultAllow))
 	}
-	note(c.emptyFiles())
+	if !reloaded { // the watcher warns of a file that it empties
+		note(c.emptyFiles())
+	}
 	switch {
 	case c.allowsAnyone(o.DefaultAllow):
 	case o.DefaultAllow:

@@ -68,8 +68,14 @@ var (
 )
 
 func number(addr netip.Addr) uint128 {
-	b := addr.As16()
-	return uint128{binary.BigEndian.Uint64(b[:8]), binary.BigEndian.Uint64(b[8:])}
+	// AsSlice stays on the stack, and avoids a copy that stalls As16.
+	switch b := addr.AsSlice(); len(b) {
+	case 16:
+		return uint128{binary.BigEndian.Uint64(b), binary.BigEndian.Uint64(b[8:])}
+	case 4:
+		return uint128{0, uint64(binary.BigEndian.Uint32(b))}
+	}
+	return uint128{}
 }
 
 func number4(addr netip.Addr) uint32 {

@@ -40,7 +40,7 @@ func (t *Table) Lookup(addr netip.Addr) uint32 {
 		return t.v4.values.at(t.v4.starts.find(key))
 	}
 	v6 := t.v6
-	// AsSlice stays on the stack, and avoids a copy that stalls As16.
+	// As in number, which is too large to be inlined here.
 	b := addr.AsSlice()
 	if v6 == nil || len(b) != 16 {
 		return 0

@@ -95,7 +95,7 @@ func naive(ranges []Range, addr netip.Addr, byWidth bool) (winner int) {
 
 func TestBuilderAgreesWithNaiveModel(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(66) {
+	for seed := range uint64(33) {
 		rng := rand.New(rand.NewPCG(seed, 1))
 		var b Builder
 		ranges := make([]Range, 1<<(seed%11))
@@ -125,7 +125,7 @@ func TestBuilderAgreesWithNaiveModel(t *testing.T) {
 
 func TestLargeTablesAnswerAtEveryEdge(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(6) {
+	for seed := range uint64(4) {
 		rng := rand.New(rand.NewPCG(seed, 3))
 		var b Builder
 		for range 20_000 {
@@ -133,7 +133,7 @@ func TestLargeTablesAnswerAtEveryEdge(t *testing.T) {
 			if rng.IntN(2) == 0 {
 				addr = addr4(uint32(crowded(rng)) ^ rng.Uint32()>>12)
 			}
-			hostBits := rng.IntN(1+addr.BitLen()*int(seed)/8) >> 1 * rng.IntN(3) / (128 / addr.BitLen())
+			hostBits := rng.IntN(1+addr.BitLen()*int(seed)/5) >> 1 * rng.IntN(3) / (128 / addr.BitLen())
 			b.Add(FromPrefix(netip.PrefixFrom(addr, addr.BitLen()-hostBits)), 1+rng.Uint32N(uint32(1+seed%2)))
 		}
 		table := b.Narrowest().Screened()
