@@ -8,4 +8,5 @@ import (
 
 	_ "github.com/caddyguard/caddy-guard/caddymodule"
 	_ "github.com/caddyguard/caddy-guard/caddymodule/admin"
+	_ "github.com/caddyguard/caddy-guard/caddymodule/cli"
 )

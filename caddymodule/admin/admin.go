@@ -1,11 +1,23 @@
-// Package admin serves the guard routes of Caddy's admin API.
+// Package admin serves the guard routes of Caddy's admin API, and holds the
+// client that calls them.
 package admin
 
 import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddyguard/caddy-guard/caddymodule"
+	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/internal/suggest"
 )
+
+// Prefix starts the path of every route.
+const Prefix = "/guard/"
 
 func init() { caddy.RegisterModule(api{}) }
 
@@ -19,4 +31,81 @@ func (api) CaddyModule() caddy.ModuleInfo {
 // serves the registry of a config whose guard app may never have loaded.
 func (api) Provision(ctx caddy.Context) error { return caddymodule.RegisterMetrics(ctx) }
 
-func (api) Routes() []caddy.AdminRoute { return nil }
+// Routes has one pattern, so that a wrong path or method gets a JSON error too.
+func (api) Routes() []caddy.AdminRoute {
+	return []caddy.AdminRoute{{Pattern: Prefix, Handler: caddy.AdminHandlerFunc(serve)}}
+}
+
+// route is one method on one path below [Prefix]. A path that ends in a slash
+// takes the rest of the request's path as the value "id".
+type route struct {
+	method, path string
+	handle       handler
+}
+
+type handler func(http.ResponseWriter, *http.Request, *engine.Engine) error
+
+func serve(w http.ResponseWriter, r *http.Request) error {
+	path := strings.TrimPrefix(r.URL.Path, Prefix)
+	if name, id, nested := strings.Cut(path, "/"); nested {
+		path = name + "/"
+		r.SetPathValue("id", id)
+	}
+	var paths []string
+	for _, route := range routes {
+		if route.path != path {
+			paths = append(paths, route.path)
+			continue
+		}
+		if route.method != r.Method {
+			w.Header().Set("Allow", route.method)
+			return failure(http.StatusMethodNotAllowed, fmt.Errorf("%s%s takes %s, not %s", Prefix, path, route.method, r.Method))
+		}
+		app := caddymodule.ActiveApp()
+		if app == nil {
+			return failure(http.StatusNotFound, errors.New(
+				"the running config has no guard policy: add ip_acl, geo_acl, rate_limit or abuse_defense to it, or check the admin address"))
+		}
+		return route.handle(w, r, app.Engine())
+	}
+	return failure(http.StatusNotFound, fmt.Errorf("there is no route %.80q under %s: %s", path, Prefix, suggest.Fix(path, paths)))
+}
+
+// answer makes a handler of a function that returns the JSON to send.
+func answer[Out any](call func(*engine.Engine, *http.Request) (Out, error)) handler {
+	return func(w http.ResponseWriter, r *http.Request, e *engine.Engine) error {
+		out, err := call(e, r)
+		if err != nil {
+			return asAPIError(err)
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Cache-Control", "no-store")
+		return json.NewEncoder(w).Encode(out)
+	}
+}
+
+// withBody is [answer] for a function that takes the request's JSON body.
+func withBody[In, Out any](call func(*engine.Engine, In) (Out, error)) handler {
+	return answer(func(e *engine.Engine, r *http.Request) (out Out, err error) {
+		in, err := decodeBody[In](r)
+		if err != nil {
+			return out, err
+		}
+		return call(e, in)
+	})
+}
+
+func failure(status int, err error) error { return caddy.APIError{HTTPStatus: status, Err: err} }
+
+func asAPIError(err error) error {
+	if apiErr, ok := errors.AsType[caddy.APIError](err); ok {
+		return apiErr
+	}
+	switch {
+	case errors.Is(err, engine.ErrNotFound):
+		return failure(http.StatusNotFound, err)
+	case errors.Is(err, engine.ErrTooManyOverrides):
+		return failure(http.StatusConflict, err)
+	}
+	return failure(http.StatusBadRequest, err)
+}

@@ -1,0 +1,76 @@
+package cli
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+
+	caddycmd "github.com/caddyserver/caddy/v2/cmd"
+	"github.com/spf13/cobra"
+
+	"github.com/caddyguard/caddy-guard/caddymodule/admin"
+)
+
+// options are the flags that every verb has.
+type options struct {
+	address, config, adapter string
+	json                     bool
+}
+
+// client finds the admin API as Caddy's own commands do.
+func (o *options) client() (admin.Client, error) {
+	address, err := caddycmd.DetermineAdminAPIAddress(o.address, nil, o.config, o.adapter)
+	if err != nil {
+		return admin.Client{}, fmt.Errorf("finding the admin address in --config: %w", err)
+	}
+	return admin.Client{Address: address}, nil
+}
+
+// get calls a route and prints its answer: as JSON with --json, else with show.
+func get[Out any](cmd *cobra.Command, o *options, path string, show func(io.Writer, Out)) error {
+	return call(cmd, o, http.MethodGet, path, nil, show)
+}
+
+// post is [get] for a route that takes a body.
+func post[In, Out any](cmd *cobra.Command, o *options, path string, in In, show func(io.Writer, Out)) error {
+	body, err := json.Marshal(in)
+	if err != nil {
+		return err
+	}
+	return call(cmd, o, http.MethodPost, path, body, show)
+}
+
+func call[Out any](cmd *cobra.Command, o *options, method, path string, body []byte, show func(io.Writer, Out)) error {
+	client, err := o.client()
+	if err != nil {
+		return err
+	}
+	answer, err := client.Call(method, path, body)
+	if err != nil {
+		return err
+	}
+	var out Out
+	if err := json.Unmarshal(answer, &out); err != nil {
+		return fmt.Errorf("the answer from %s is not the guard admin API's: check the address (%w)", client.Address, err)
+	}
+	if o.json {
+		// The answer itself, so that a newer server's fields are kept.
+		return printJSON(cmd.OutOrStdout(), json.RawMessage(answer))
+	}
+	show(cmd.OutOrStdout(), out)
+	return nil
+}
+
+// printJSON prints indented JSON that is safe for a terminal.
+func printJSON[T any](w io.Writer, value T) error {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := io.WriteString(w, safeJSON(text.String()))
+	return err
+}

@@ -1,0 +1,6 @@
+package cli
+
+import "github.com/spf13/cobra"
+
+// commands are the verbs of `caddy guard`.
+var commands = []func(*options) *cobra.Command{}

@@ -1,0 +1,192 @@
+package engine
+
+import (
+	"errors"
+	"time"
+)
+
+// Classes of error that an operator's request can meet. Any other error is a
+// mistake in the request.
+var (
+	ErrNotFound         = errors.New("not found")
+	ErrTooManyOverrides = errors.New("too many overrides")
+)
+
+// ExplainRequest describes a client to [Engine.Explain].
+type ExplainRequest struct {
+	Address string `json:"address"`
+	// Key is the value that limiters count by, such as an API key, or the
+	// hashed form that top shows.
+	Key string `json:"key,omitempty"`
+	// Attributes gives values by name, spelled as in a key:
+	// "header:User-Agent", "host", "{http.auth.user.id}".
+	Attributes map[string]string `json:"attributes,omitempty"`
+}
+
+// Explanation is what every policy would say to a client's next request.
+type Explanation struct {
+	Address  string    `json:"address"`
+	Location *Place    `json:"location,omitempty"`
+	Policies []Verdict `json:"policies"`
+	// Overrides are those that bear on the client or on any policy.
+	Overrides []OverrideStatus `json:"overrides"`
+}
+
+// Place is a [Location] in JSON.
+type Place struct {
+	Country     string `json:"country,omitempty"`
+	Subdivision string `json:"subdivision,omitempty"`
+	Continent   string `json:"continent,omitempty"`
+	ASN         uint32 `json:"asn,omitempty"`
+}
+
+// Results of a [Verdict] beside those of [Result].
+const (
+	VerdictOff = "off"
+	// VerdictUnknown means that the policy needs a value that was not given.
+	VerdictUnknown = "unknown"
+)
+
+// Verdict is one policy's part of an [Explanation].
+type Verdict struct {
+	Policy string `json:"policy"`
+	Kind   Kind   `json:"kind"`
+	Mode   Mode   `json:"mode"`
+	// Attached is false for a policy that no route applies.
+	Attached bool   `json:"attached"`
+	Result   string `json:"result"`
+	Reason   string `json:"reason,omitempty"`
+	Refused  bool   `json:"refused"`
+	// Rule is what decided. File and Line are its place in a list file, or
+	// else that of the policy in the Caddyfile.
+	Rule     string `json:"rule"`
+	File     string `json:"file,omitempty"`
+	Line     int    `json:"line,omitempty"`
+	Location *Place `json:"location,omitempty"`
+	// Key names the client's bucket, in the form that reset takes.
+	Key   string     `json:"key,omitempty"`
+	Quota *QuotaLeft `json:"quota,omitempty"`
+	// WaitSeconds is how long until the client would pass, a ban included.
+	WaitSeconds int64  `json:"wait_seconds,omitempty"`
+	Note        string `json:"note,omitempty"`
+}
+
+// QuotaLeft is the state of a client's bucket.
+type QuotaLeft struct {
+	Rate      string `json:"rate"`
+	Remaining int64  `json:"remaining"`
+	// ResetSeconds is how long until there is more.
+	ResetSeconds int64 `json:"reset_seconds"`
+}
+
+// ResetRequest asks [Engine.Reset] to clear a client's buckets and bans.
+type ResetRequest struct {
+	// Target is an address, a key, or the form that top shows.
+	Target string `json:"target"`
+	// Key goes with an address, for limiters that count by both.
+	Key string `json:"key,omitempty"`
+	// Policy confines the reset to one policy.
+	Policy string `json:"policy,omitempty"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// ResetResult is what a reset did on the node that was asked.
+type ResetResult struct {
+	// Target is an address, a network or hashed keys.
+	Target string `json:"target"`
+	// Cleared names the policies that held counts or a ban for the target.
+	Cleared []string `json:"cleared"`
+	// Lifted holds the ids of the operator's bans that were removed.
+	Lifted []string `json:"lifted,omitempty"`
+	// Pending means that a store has yet to hear of the reset.
+	Pending bool     `json:"pending"`
+	Notes   []string `json:"notes,omitempty"`
+}
+
+// TargetRequest asks for a ban or an exemption.
+type TargetRequest struct {
+	// Target is an address, a CIDR or a range; to exempt, also a key.
+	Target string   `json:"target"`
+	For    Duration `json:"for"`
+	Reason string   `json:"reason,omitempty"`
+}
+
+// SetRequest replaces some of a policy's settings in one step.
+type SetRequest struct {
+	Policy string `json:"policy"`
+	Settings
+	// For is how long it lasts. Unset is until it is removed.
+	For    Duration `json:"for,omitempty"`
+	Reason string   `json:"reason,omitempty"`
+}
+
+// ModeRequest is a [SetRequest] for the mode alone.
+type ModeRequest struct {
+	Policy string   `json:"policy"`
+	Mode   Mode     `json:"mode"`
+	For    Duration `json:"for,omitempty"`
+	Reason string   `json:"reason,omitempty"`
+}
+
+// Verb is the command that made an override.
+type Verb string
+
+// The verbs.
+const (
+	VerbBan    Verb = "ban"
+	VerbExempt Verb = "exempt"
+	VerbSet    Verb = "set"
+	VerbMode   Verb = "mode"
+)
+
+// Override is an operator's change to the running config, as it is stored.
+// It never changes once made.
+type Override struct {
+	ID   string `json:"id"`
+	Verb Verb   `json:"verb"`
+	// Target is the addresses of a ban or an exemption, or else its hashed
+	// keys with spaces between.
+	Target string `json:"target,omitempty"`
+	Policy string `json:"policy,omitempty"`
+	Settings
+	Reason string `json:"reason,omitempty"`
+	// Node is the host name of the node that was asked.
+	Node    string    `json:"node,omitempty"`
+	Created time.Time `json:"created"`
+	// Expires is zero for an override that lasts until it is removed.
+	Expires time.Time `json:"expires,omitzero"`
+}
+
+// OverrideState says what has become of an override on this node.
+type OverrideState string
+
+// The states.
+const (
+	StateActive OverrideState = "active"
+	// StatePending is in force here, but not yet saved or shared.
+	StatePending OverrideState = "pending"
+	// StateUnused names a policy that this node does not have.
+	StateUnused OverrideState = "unused"
+	// StateInvalid was rejected by this node.
+	StateInvalid OverrideState = "invalid"
+	// StateRemoved is only seen in the answer to a removal.
+	StateRemoved OverrideState = "removed"
+)
+
+// OverrideStatus is an override and its state.
+type OverrideStatus struct {
+	Override
+	State OverrideState `json:"state"`
+	// Message explains a state that is not the usual one.
+	Message string `json:"message,omitempty"`
+	// Replaced, in the answer to a command, holds the ids of the older
+	// overrides that it made pointless and removed.
+	Replaced []string `json:"replaced,omitempty"`
+}
+
+// OverrideList is every override, oldest first.
+type OverrideList struct {
+	Overrides []OverrideStatus `json:"overrides"`
+	// Problems are those of [OverrideTotals].
+	Problems []string `json:"problems,omitempty"`
+}

@@ -1,0 +1,148 @@
+package engine
+
+import "time"
+
+// Status is what `caddy guard status` reports about one node.
+type Status struct {
+	Time      time.Time      `json:"time"`
+	Policies  []PolicyStatus `json:"policies"`
+	Files     []FileStatus   `json:"files"`
+	Stores    []StoreStatus  `json:"stores"`
+	Overrides OverrideTotals `json:"overrides"`
+}
+
+// Condition is the one word for the state of a policy.
+type Condition string
+
+// The conditions. A policy reports the first that applies.
+const (
+	ConditionInvalidPolicy  Condition = "InvalidPolicy"
+	ConditionPending        Condition = "Pending"
+	ConditionNoRoutes       Condition = "NoRoutes"
+	ConditionOff            Condition = "Off"
+	ConditionClientIPHidden Condition = "ClientIPHidden"
+	ConditionLogOnly        Condition = "LogOnly"
+	ConditionEnforcing      Condition = "Enforcing"
+)
+
+// PolicyStatus is the state of one policy.
+type PolicyStatus struct {
+	Name      string    `json:"name"`
+	Kind      Kind      `json:"kind"`
+	Mode      Mode      `json:"mode"`
+	Condition Condition `json:"condition"`
+	// Message explains the condition in a sentence or two.
+	Message string `json:"message"`
+	// Origin is "file:line", or empty for a config that was written as JSON.
+	Origin string `json:"origin,omitempty"`
+	Inline bool   `json:"inline,omitempty"`
+	// Effective is Configured with the overrides applied.
+	Effective  Settings `json:"effective"`
+	Configured Settings `json:"configured"`
+	// Overrides are the ids of the overrides that name this policy.
+	Overrides []string     `json:"overrides,omitempty"`
+	Counts    RecentCounts `json:"counts"`
+	// Keys is set for a policy that has buckets.
+	Keys  *KeyUse `json:"keys,omitempty"`
+	Store string  `json:"store,omitempty"`
+	// History is the last 60 minutes, oldest first, if it was asked for.
+	History []Minute `json:"history,omitempty"`
+}
+
+// Settings are the options of a policy that an override can replace. In an
+// override, a field that is absent stays as it is, and an empty list clears.
+type Settings struct {
+	Mode             Mode   `json:"mode,omitempty"`
+	Rate             string `json:"rate,omitempty"`
+	Burst            int64  `json:"burst,omitempty"`
+	DenyCIDR         List   `json:"deny_cidr,omitzero"`
+	DenyUserAgent    List   `json:"deny_user_agent,omitzero"`
+	RequireUserAgent *bool  `json:"require_user_agent,omitempty"`
+}
+
+// Counts are a policy's decisions over some time. Allowed includes exempt
+// clients, and WouldBlock those marked by `action count`.
+type Counts struct {
+	Allowed    uint64 `json:"allowed"`
+	WouldBlock uint64 `json:"would_block"`
+	Blocked    uint64 `json:"blocked"`
+	FailOpen   uint64 `json:"fail_open"`
+}
+
+// Period is [Counts] with the shares, from 0 to 1, that were objected to.
+type Period struct {
+	Counts
+	BlockRate      float64 `json:"block_rate"`
+	WouldBlockRate float64 `json:"would_block_rate"`
+}
+
+// RecentCounts cover the last 1, 15 and 60 minutes.
+type RecentCounts struct {
+	Minute  Period `json:"1m"`
+	Quarter Period `json:"15m"`
+	Hour    Period `json:"60m"`
+}
+
+// Minute is the counts of the minute that starts at Time.
+type Minute struct {
+	Time time.Time `json:"time"`
+	Counts
+}
+
+// KeyUse is how full a limiter's table in this process is.
+type KeyUse struct {
+	Used     int   `json:"used"`
+	Capacity int   `json:"capacity"`
+	InFlight int64 `json:"in_flight"`
+}
+
+// FileStatus describes the data that is serving from one file.
+type FileStatus struct {
+	Path       string    `json:"path"`
+	Entries    int       `json:"entries"`
+	Timestamp  time.Time `json:"timestamp"`
+	AgeSeconds int64     `json:"age_seconds"`
+	Stale      bool      `json:"stale"`
+	// Error is why the file on disk is not the one serving.
+	Error string `json:"error,omitempty"`
+}
+
+// StoreStatus is the health of a store. It holds no credential.
+type StoreStatus struct {
+	Name    string    `json:"name"`
+	Address string    `json:"address"`
+	Up      bool      `json:"up"`
+	Since   time.Time `json:"since"`
+	Error   string    `json:"error,omitempty"`
+}
+
+// OverrideTotals sums up the overrides.
+type OverrideTotals struct {
+	Count int `json:"count"`
+	Limit int `json:"limit"`
+	// Shared means that a store named default carries them to other nodes.
+	Shared bool `json:"shared"`
+	// Problems say why overrides cannot be read, saved or shared right now.
+	Problems []string `json:"problems,omitempty"`
+}
+
+// Top lists the clients that were objected to most.
+type Top struct {
+	Clients []TopClient `json:"clients"`
+}
+
+// TopClient is one client of one policy. Its counts are never too high: they
+// start at FirstSeen, when it last entered the summary.
+type TopClient struct {
+	Policy string `json:"policy"`
+	// Client is an address, a network or a hashed key. Reset and exempt take it.
+	Client string `json:"client"`
+	// Address is where the client last came from. Ban and explain take it.
+	Address    string `json:"address,omitempty"`
+	Blocked    uint64 `json:"blocked"`
+	WouldBlock uint64 `json:"would_block"`
+	// Reason is that of the latest objection.
+	Reason    string    `json:"reason"`
+	FirstSeen time.Time `json:"first_seen"`
+	LastSeen  time.Time `json:"last_seen"`
+}
