@@ -68,6 +68,9 @@ func (s *Store) record(began time.Duration, err error) error {
 	if errors.Is(err, errDown) {
 		return err
 	}
+	if _, stalled := errors.AsType[timeoutError](err); stalled {
+		s.stalledUntil.Store(int64(s.uptime() + s.settings.Timeout/10))
+	}
 	cause := s.settings.redact(err)
 	s.mu.Lock()
 	opens := false
@@ -84,6 +87,13 @@ func (s *Store) record(began time.Duration, err error) error {
 	default:
 	}
 	return errors.New(cause)
+}
+
+// justStalled reports whether a call timed out a moment ago and none has
+// succeeded since. A request that has waited its timeout in one directive
+// reaches the next within that moment, and must not wait again.
+func (s *Store) justStalled() bool {
+	return s.failures.Load() > 0 && s.uptime() < time.Duration(s.stalledUntil.Load())
 }
 
 func (s *Store) markDown(cause string) {

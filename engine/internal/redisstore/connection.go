@@ -96,10 +96,12 @@ func (s *Store) dial() (*connection, error) {
 	return c, nil
 }
 
-// explain adds the fix to errors whose cause is a mistake in the options.
+// explain rewords a failure to connect, with the fix if the options are at fault.
 func (s *Store) explain(err error) error {
 	text := err.Error()
 	switch {
+	case errors.Is(err, context.DeadlineExceeded):
+		return timeoutError(s.patience())
 	case s.settings.SentinelMaster != "" && strings.Contains(text, "No such master"):
 		return fmt.Errorf("%w; sentinel_master must be a name that the Sentinels monitor", err)
 	case strings.Contains(text, "cluster support disabled"):

@@ -174,6 +174,19 @@ func TestBreakerCountsRoundsAndDistrustsARelapse(t *testing.T) {
 	}
 }
 
+func TestARequestWaitsOutOneTimeoutOnly(t *testing.T) {
+	t.Parallel()
+	n := connect(t, Options{URL: redistest.Start(t, redistest.Options{}).URL(), Timeout: time.Minute})
+	// A good probe ends the moment, so it may take more than one try to see it.
+	n.await("a call that does not wait", func() bool {
+		_ = n.record(0, nil)
+		_ = n.record(n.uptime(), timeoutError(time.Minute))
+		return errors.Is(n.Take(0, []limit.Charge{n.daily("api", 1000)}, false), errDown) && n.Health().Up
+	})
+	n.await("the probe to clear the doubt", func() bool { return !n.justStalled() })
+	expect(t, 0, n.daily("api", 1000), limit.Within)
+}
+
 func TestSentinelFailover(t *testing.T) {
 	t.Parallel()
 	set := redistest.StartSentinel(t, "data-secret", "sentinel-secret")

@@ -30,6 +30,8 @@ type Store struct {
 	connection atomic.Pointer[connection]
 	// failures counts the rounds of calls that failed since one succeeded.
 	failures atomic.Int32
+	// stalledUntil is the uptime until which the last timeout is recent.
+	stalledUntil atomic.Int64
 	// wake makes the watcher probe now.
 	wake chan struct{}
 

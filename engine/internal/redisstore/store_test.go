@@ -97,6 +97,31 @@ func TestAGroupIsOneRunOfTheScript(t *testing.T) {
 	}
 }
 
+func TestWaitingRequestsShareARunOfTheScript(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, redistest.Options{})
+	n := connect(t, Options{URL: server.URL()})
+	const callers = 2 * maxBatch
+	runs := scriptRuns(server, n, func() {
+		server.Freeze()
+		inParallel(callers+1, func(caller int) {
+			if caller < callers {
+				takeAt(0, n.daily("api", 1000))
+				return
+			}
+			defer server.Thaw()
+			n.await("all to wait", func() bool {
+				n.mu.Lock()
+				defer n.mu.Unlock()
+				return len(n.queue)+n.connection.Load().underWay == callers
+			})
+		})
+	})
+	if left := n.remaining(n.daily("api", 1000)); runs > 4 || left != 1000-callers {
+		t.Errorf("%d events ran the script %d times and left %d of 1000", callers, runs, left)
+	}
+}
+
 func TestALongLogIsRefundedFromItsMiddle(t *testing.T) {
 	t.Parallel()
 	b := newClockedBackend(t, Options{URL: redistest.Start(t, redistest.Options{}).URL()})

@@ -10,6 +10,9 @@ import (
 // Take judges the charges as one group. In a Cluster, charges whose keys lie
 // in different slots are judged in parallel, and undone if one part refuses.
 func (s *Store) Take(now int64, charges []limit.Charge, dryRun bool) error {
+	if s.justStalled() {
+		return errDown
+	}
 	d := s.newDeadline(s.settings.Timeout)
 	defer d.stop()
 	c, err := s.awaitConnection(&d)
