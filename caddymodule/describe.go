@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
@@ -34,17 +35,25 @@ func annotate(r *http.Request, decisions engine.Decisions) {
 // describe tells placeholders and the access log of an objection. Of several,
 // the last stands, which is the refusal if there is one.
 func describe(r *http.Request, d *engine.Decision) {
-	repl := replacer(r)
-	repl.Set("guard.policy", d.Policy.Name())
-	repl.Set("guard.reason", d.Reason.String())
-	repl.Set("guard.retry_after", retryAfter(d))
-	if d.Policy.Kind() == engine.KindGeoACL {
-		shareLocation(r, d.Location)
-	}
+	SetPlaceholders(replacer(r), d)
 	if fields, ok := r.Context().Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields); ok {
 		fields.Set(zap.String("guard_policy", d.Policy.Name()))
 		fields.Set(zap.String("guard_reason", d.Reason.String()))
 		fields.Set(zap.String("guard_result", d.Result.String()))
+	}
+}
+
+// SetPlaceholders sets the {guard.*} placeholders that a decision calls for,
+// which for an allowed event is none unless its geo_acl has `placeholders`.
+func SetPlaceholders(repl *caddy.Replacer, d *engine.Decision) {
+	objected := d.Objected()
+	if objected {
+		repl.Set("guard.policy", d.Policy.Name())
+		repl.Set("guard.reason", d.Reason.String())
+		repl.Set("guard.retry_after", retryAfter(d))
+	}
+	if d.Policy.SharesLocation() || objected && d.Policy.Kind() == engine.KindGeoACL {
+		shareLocation(repl, d.Location)
 	}
 }
 
@@ -62,17 +71,16 @@ func wholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / 
 func shareLocations(r *http.Request, decisions engine.Decisions) {
 	for i := range decisions {
 		if decisions[i].Policy.SharesLocation() {
-			shareLocation(r, decisions[i].Location)
+			shareLocation(replacer(r), decisions[i].Location)
 		}
 	}
 }
 
-func shareLocation(r *http.Request, location engine.Location) {
+func shareLocation(repl *caddy.Replacer, location engine.Location) {
 	var asn string
 	if number := location.ASN(); number != 0 {
 		asn = strconv.FormatUint(uint64(number), 10)
 	}
-	repl := replacer(r)
 	for _, field := range [...][2]string{
 		{"guard.geo.country", location.Country()},
 		{"guard.geo.subdivision", location.Subdivision()},
