@@ -16,7 +16,11 @@ var safeOptions = []string{
 	"default_bind 127.0.0.1", "local_certs", "skip_install_trust", "auto_https disable_redirects", "persist_config off",
 }
 
-var portVariable = regexp.MustCompile(`\$(PORT\w*|ADMIN)\b`)
+var (
+	portVariable = regexp.MustCompile(`\$(PORT\w*|ADMIN)\b`)
+	// globalBlock matches up to the brace that opens the global options.
+	globalBlock = regexp.MustCompile(`^\s*(#.*\n\s*)*\{\s`)
+)
 
 // Site is a Caddyfile with one site on $PORT that answers "ok" unless its
 // directives do otherwise. definitions go into the guard global option.
@@ -49,13 +53,13 @@ func (c *Caddy) Render(config string) string {
 	var options string
 	for _, option := range safeOptions {
 		if name, _, _ := strings.Cut(option, " "); !strings.Contains(config, name) {
-			options += "\n\t" + option
+			options += "\t" + option + "\n"
 		}
 	}
-	if rest, ok := strings.CutPrefix(strings.TrimSpace(config), "{"); ok {
-		return "{" + options + rest + "\n"
+	if opening := globalBlock.FindString(config); opening != "" {
+		return opening + options + config[len(opening):] + "\n"
 	}
-	return "{" + options + "\n}\n" + config
+	return "{\n" + options + "}\n" + config
 }
 
 // WithPorts replaces the port variables in a text.
