@@ -35,7 +35,8 @@ type GeoACL struct {
 	Action Action `json:"action,omitempty"`
 	// One line that a refused client reads.
 	Message string `json:"message,omitempty"`
-	// Set the {guard.geo.*} placeholders on allowed requests too.
+	// Set the {guard.geo.*} placeholders on allowed requests too. With this
+	// and no entries, the policy refuses no one.
 	Placeholders bool `json:"placeholders,omitempty"`
 }
 
@@ -46,7 +47,7 @@ func (c GeoACL) Check() error {
 	switch {
 	case len(c.Allow) > 0 && len(c.Deny) > 0:
 		return optionError("deny", "a geo_acl takes allow or deny, never both: put one of them in a second geo_acl")
-	case len(c.Allow) == 0 && len(c.Deny) == 0:
+	case len(c.Allow) == 0 && len(c.Deny) == 0 && (!c.Placeholders || c.Unknown != ""):
 		return optionError("allow", "no place is listed: add a line such as `allow US CA` or `deny continent:AN`")
 	case len(c.Message) > maxGeoMessage || strings.ContainsFunc(c.Message, unicode.IsControl):
 		return optionError("message", fmt.Sprintf("it must be one line of at most %d bytes: use body for more", maxGeoMessage))
@@ -91,7 +92,7 @@ func (c GeoACL) build(e *Engine, p *Policy) error {
 		names = List{defaultLocator}
 	}
 	var served geo.Fields
-	for _, name := range names {
+	for i, name := range names {
 		found, ok := e.locators[name]
 		if !ok && len(e.locators) == 0 {
 			return fmt.Errorf("there is no locator to place clients: add `geo_locator %s mmdb <path>` to the guard global option", name)
@@ -99,12 +100,16 @@ func (c GeoACL) build(e *Engine, p *Policy) error {
 		if !ok {
 			return fmt.Errorf("locator: %w", undefined("geo_locator", name, slices.Collect(maps.Keys(e.locators))))
 		}
+		if places.Needs()&geo.FieldSubdivision != 0 && found.hidesSubdivisions() && served&geo.FieldSubdivision == 0 && i < len(names)-1 {
+			p.log.Warn("subdivision entries never match the clients that this locator places, as it has only countries: "+
+				"name a locator with subdivisions before it", "locator", name)
+		}
 		list.locators = append(list.locators, found)
 		served |= found.serves()
 	}
 	if missing := places.Needs() &^ served; missing != 0 {
-		return fmt.Errorf("%s: the entries need a %s, and no record of locator %s has one: use data that has it, or remove those entries",
-			option, missing, strings.Join(names, ", "))
+		return fmt.Errorf("%s: the entries test %s, which no record of locator %s has: use data that has it, such as %s, or remove those entries",
+			option, missing, strings.Join(names, ", "), editionWith(missing))
 	}
 
 	if isAllowList && len(c.Exempt) == 0 && c.Unknown == "" {
@@ -118,6 +123,17 @@ func (c GeoACL) build(e *Engine, p *Policy) error {
 	p.action = cmp.Or(c.Action, ActionReject)
 	p.places = list
 	return nil
+}
+
+// editionWith names the kind of database that serves the fields.
+func editionWith(fields geo.Fields) string {
+	switch {
+	case fields&geo.FieldSubdivision != 0:
+		return "a City database"
+	case fields == geo.FieldASN:
+		return "an ASN database"
+	}
+	return "a Country database"
 }
 
 var blockedBy = regexp.MustCompile(`(?i);\s*rel\s*=\s*("[^"]*)?blocked-by`)

@@ -2,10 +2,8 @@ package engine
 
 import (
 	"fmt"
-	"maps"
 	"net/http"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/geo"
@@ -78,20 +76,27 @@ func (c GeoLocator) Check() error {
 }
 
 func (c GeoLocator) checkMMDB() error {
-	switch {
-	case c.Path == "":
+	if c.Path == "" {
 		return optionError("path", "the database file is missing: write `geo_locator <name> mmdb <path>`")
-	case c.Schema == "custom" && len(c.Field) == 0:
-		return optionError("schema", "custom needs to know where the values are: add a line such as `field country location code`")
-	case c.Schema != "custom" && len(c.Field) > 0:
-		return optionError("field", "it applies only to a custom schema: add `schema custom`")
 	}
-	for _, name := range slices.Sorted(maps.Keys(c.Field)) {
-		if err := oneOf("field", name, "country", "subdivision", "continent", "asn"); err != nil {
-			return err
+	if err := oneOf("schema", c.Schema, "auto", "geoip2", "ipinfo", "custom"); err != nil {
+		return err
+	}
+	if err := geo.CheckMMDBSchema(c.Schema, c.fieldPaths()); err != nil {
+		if len(c.Field) == 0 {
+			return &OptionError{Option: "schema", Err: err}
 		}
+		return &OptionError{Option: "field", Err: err}
 	}
-	return oneOf("schema", c.Schema, "auto", "geoip2", "ipinfo", "custom")
+	return nil
+}
+
+func (c GeoLocator) fieldPaths() map[string][]string {
+	paths := make(map[string][]string, len(c.Field))
+	for field, path := range c.Field {
+		paths[field] = path
+	}
+	return paths
 }
 
 func (c GeoLocator) checkGeofeed() error {
@@ -141,7 +146,7 @@ func (e *Engine) addLocator(name string, config GeoLocator) error {
 	built := &locator{}
 	err := firstError(CheckName(name), config.Check())
 	if err == nil {
-		err = config.open(e, name, built)
+		err = config.open(e, built)
 	}
 	if err != nil {
 		return config.Origin.Wrap(fmt.Sprintf("geo_locator %q", name), err)
@@ -151,22 +156,12 @@ func (e *Engine) addLocator(name string, config GeoLocator) error {
 	return nil
 }
 
-func (c GeoLocator) open(e *Engine, name string, l *locator) (err error) {
-	log := e.host.Log.With("locator", name)
+func (c GeoLocator) open(e *Engine, l *locator) (err error) {
 	switch c.Type {
 	case "mmdb":
-		options := geo.MMDBOptions{Schema: c.Schema, Watch: c.settings()}
-		if options.Schema == "" {
-			options.Schema = "auto"
-		}
-		for field, path := range c.Field {
-			if options.Fields == nil {
-				options.Fields = map[string][]string{}
-			}
-			options.Fields[field] = path
-		}
+		options := geo.MMDBOptions{Schema: c.Schema, Fields: c.fieldPaths(), Watch: c.settings()}
 		if options.Path, err = e.expand("path", c.Path); err == nil {
-			l.table, err = geo.OpenMMDB(e.files, log, options)
+			l.table, err = geo.OpenMMDB(e.files, options)
 		}
 	case "geofeed":
 		options := geo.GeofeedOptions{Entries: c.Entry, Files: make([]string, len(c.File)), Watch: c.settings()}
@@ -175,7 +170,7 @@ func (c GeoLocator) open(e *Engine, name string, l *locator) (err error) {
 				return err
 			}
 		}
-		l.table, err = geo.OpenGeofeed(e.files, log, options)
+		l.table, err = geo.OpenGeofeed(e.files, options)
 	default:
 		l.headers = &headerLocator{reader: geo.NewHeaderReader(c.UnknownValues)}
 		// A continent is derived from the country where no header carries it.
@@ -195,6 +190,13 @@ func (l *locator) serves() geo.Fields {
 		return l.headers.fields
 	}
 	return l.table.Serves()
+}
+
+// hidesSubdivisions reports whether the locator places nearly every client in a
+// country alone, so that later locators are not asked. A geofeed places few.
+func (l *locator) hidesSubdivisions() bool {
+	_, isGeofeed := l.table.(*geo.Geofeed)
+	return !isGeofeed && l.serves()&(geo.FieldCountry|geo.FieldSubdivision) == geo.FieldCountry
 }
 
 func (l *locator) locate(ev *Event, dryRun bool) Location {

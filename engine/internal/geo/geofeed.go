@@ -3,7 +3,6 @@ package geo
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/netip"
 	"slices"
 	"strings"
@@ -36,7 +35,7 @@ type Geofeed struct {
 
 // OpenGeofeed compiles the entries and files. A bad entry is an error; bad lines
 // in a file are skipped, with one warning that files logs.
-func OpenGeofeed(files *source.Set, _ *slog.Logger, o GeofeedOptions) (*Geofeed, error) {
+func OpenGeofeed(files *source.Set, o GeofeedOptions) (*Geofeed, error) {
 	if len(o.Entries) == 0 && len(o.Files) == 0 {
 		return nil, errors.New("a geofeed locator needs at least one `entry` or `file`")
 	}

@@ -118,7 +118,7 @@ func TestBadGeofeedLines(t *testing.T) {
 	for line, cause := range badFeedLines {
 		t.Run(line, func(t *testing.T) {
 			cfg := newConfig(t)
-			_, err := OpenGeofeed(cfg.files, cfg.log, GeofeedOptions{Entries: []string{good, line}})
+			_, err := OpenGeofeed(cfg.files, GeofeedOptions{Entries: []string{good, line}})
 			wantError(t, err, line, cause)
 
 			g := cfg.feedFile("# feed\n" + good + "\n" + line + "\nworse\n198.51.100.0/24,JP\n")
@@ -139,7 +139,7 @@ func TestGeofeedWithoutEntries(t *testing.T) {
 		"HTML":                           {save(t, "<!DOCTYPE html>\n<title>502</title>")},
 		"no line is a geofeed entry; the first is line 1": {save(t, "404: Not Found")},
 	} {
-		_, err := OpenGeofeed(cfg.files, cfg.log, GeofeedOptions{Files: files})
+		_, err := OpenGeofeed(cfg.files, GeofeedOptions{Files: files})
 		wantError(t, err, append(files, want)...)
 	}
 	wantServes(t, cfg.feedFile("# nothing yet\n").Serves(), "nothing")

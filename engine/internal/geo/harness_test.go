@@ -19,21 +19,20 @@ var everySecond = source.Watch{Interval: time.Second}
 type config struct {
 	t      testing.TB
 	files  *source.Set
-	log    *slog.Logger
 	logged bytes.Buffer
 	now    time.Time
 }
 
 func newConfig(t testing.TB) *config {
 	c := &config{t: t, now: time.Now()}
-	c.log = slog.New(slog.NewTextHandler(&c.logged, &slog.HandlerOptions{Level: slog.LevelWarn}))
-	c.files = source.NewSet(c.log, nil)
+	log := slog.New(slog.NewTextHandler(&c.logged, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	c.files = source.NewSet(log, nil)
 	return c
 }
 
 func (c *config) mmdb(o MMDBOptions) *Database {
 	c.t.Helper()
-	db, err := OpenMMDB(c.files, c.log, o)
+	db, err := OpenMMDB(c.files, o)
 	if err != nil {
 		c.t.Fatal(err)
 	}
@@ -42,7 +41,7 @@ func (c *config) mmdb(o MMDBOptions) *Database {
 
 func (c *config) geofeed(o GeofeedOptions) *Geofeed {
 	c.t.Helper()
-	g, err := OpenGeofeed(c.files, c.log, o)
+	g, err := OpenGeofeed(c.files, o)
 	if err != nil {
 		c.t.Fatal(err)
 	}

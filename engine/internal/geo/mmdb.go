@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/netip"
 	"slices"
 
@@ -36,7 +35,7 @@ type Database struct {
 
 // OpenMMDB compiles a file, unless a running config has compiled the same
 // content with the same schema. Warnings about the file are logged by files.
-func OpenMMDB(files *source.Set, _ *slog.Logger, o MMDBOptions) (*Database, error) {
+func OpenMMDB(files *source.Set, o MMDBOptions) (*Database, error) {
 	if o.Path == "" {
 		return nil, errors.New("an mmdb locator needs the path of a database file")
 	}

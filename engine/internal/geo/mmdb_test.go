@@ -125,7 +125,7 @@ func TestSchemaMistakesNameTheFix(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			cfg := newConfig(t)
-			_, err := OpenMMDB(cfg.files, cfg.log, c.options)
+			_, err := OpenMMDB(cfg.files, c.options)
 			wantError(t, err, c.want...)
 		})
 	}
@@ -224,8 +224,8 @@ func TestOversizeFilesAreRefusedUnread(t *testing.T) {
 		return path
 	}
 	cfg := newConfig(t)
-	_, err := OpenMMDB(cfg.files, cfg.log, MMDBOptions{Path: sparse(1<<30 + 1)})
+	_, err := OpenMMDB(cfg.files, MMDBOptions{Path: sparse(1<<30 + 1)})
 	wantError(t, err, "limit of 1 GiB")
-	_, err = OpenGeofeed(cfg.files, cfg.log, GeofeedOptions{Files: []string{sparse(256<<20 + 1)}})
+	_, err = OpenGeofeed(cfg.files, GeofeedOptions{Files: []string{sparse(256<<20 + 1)}})
 	wantError(t, err, "limit of 256 MiB")
 }
