@@ -8,6 +8,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/l4module/internal/contain"
 )
 
 const (
@@ -70,7 +72,10 @@ func (w *Watcher) tick() {
 // that hangs up and dials again at once finds its slot free.
 func (w *Watcher) Sweep(now time.Time) {
 	for _, onClose := range w.takeClosed(now) {
-		onClose()
+		func() {
+			defer contain.Panic(nil)
+			onClose()
+		}()
 	}
 }
 

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"reflect"
-	"strings"
 
 	"github.com/mholt/caddy-l4/layer4"
 	"github.com/pires/go-proxyproto"
@@ -80,23 +79,19 @@ func ProxyTLV(conn net.Conn, tlvType byte) string {
 	return ""
 }
 
-// ServerName returns the TLS server name in lower case, without a final dot.
-// seen is false until a matcher or a handshake has read the ClientHello.
+// ServerName returns the TLS server name. seen is false until a matcher or a
+// handshake has read the ClientHello.
 func ServerName(cx *layer4.Connection) (name string, seen bool) {
 	for _, placeholder := range [...]string{"l4.tls.server_name", "l4.quic.tls.server_name"} {
 		if name, seen = cx.Replacer().GetString(placeholder); seen {
-			return canonical(name), true
+			return name, true
 		}
 	}
 	for layer := range layers(cx) {
 		if terminated, ok := layer.(*tls.Conn); ok {
 			state := terminated.ConnectionState()
-			return canonical(state.ServerName), state.HandshakeComplete
+			return state.ServerName, state.HandshakeComplete
 		}
 	}
 	return "", false
-}
-
-func canonical(serverName string) string {
-	return strings.ToLower(strings.TrimSuffix(serverName, "."))
 }

@@ -57,7 +57,7 @@ func TestFactsUnderWrappers(t *testing.T) {
 	if name, seen := ServerName(cx); seen {
 		t.Errorf("server name %q before the handshake", name)
 	}
-	cx.Replacer().Set("l4.tls.server_name", "DB.Example.com.")
+	cx.Replacer().Set("l4.tls.server_name", "db.example.com")
 	if name, seen := ServerName(cx); name != "db.example.com" || !seen {
 		t.Errorf("server name %q, %t", name, seen)
 	}

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/mholt/caddy-l4/layer4"
+
+	"github.com/caddyguard/caddy-guard/l4module/internal/contain"
 )
 
 // Filter returns cx with only the datagrams that admit lets through. admit is
@@ -59,7 +61,9 @@ type filteredConn struct {
 	rest  []byte
 }
 
-func (c *filteredConn) Read(p []byte) (int, error) {
+// Read runs on the goroutines of later handlers, so a panic ends only the flow.
+func (c *filteredConn) Read(p []byte) (n int, err error) {
+	defer contain.Panic(func() { n, err = 0, io.ErrUnexpectedEOF })
 	for len(c.rest) == 0 {
 		if len(c.early) > 0 {
 			if c.admit() {
@@ -70,7 +74,7 @@ func (c *filteredConn) Read(p []byte) (int, error) {
 			return n, err
 		}
 	}
-	n := copy(p, c.rest)
+	n = copy(p, c.rest)
 	c.rest = c.rest[n:]
 	return n, nil
 }

@@ -18,6 +18,8 @@ import (
 
 	"github.com/mholt/caddy-l4/layer4"
 	"go.uber.org/zap"
+
+	"github.com/caddyguard/caddy-guard/l4module/internal/contain"
 )
 
 // maxDatagram is the most that caddy-l4 reads of one datagram.
@@ -62,6 +64,7 @@ func Adopt(config context.Context, cx *layer4.Connection, socket net.Conn) (*Flo
 	listener, announced := *conn.closes, make(chan string, 8)
 	*conn.closes = announced
 	go func() {
+		defer contain.Panic(nil)
 		select {
 		case <-announced:
 			flow.end()
@@ -93,7 +96,12 @@ func (f *Flow) leave(config context.Context, listener chan<- string) {
 }
 
 // OnEnd runs release when the flow ends, or a reload takes its listener away.
-func (f *Flow) OnEnd(release func()) { context.AfterFunc(f.life, release) }
+func (f *Flow) OnEnd(release func()) {
+	context.AfterFunc(f.life, func() {
+		defer contain.Panic(nil)
+		release()
+	})
+}
 
 // await returns nil once a datagram can be read without blocking, and io.EOF
 // when the flow has ended or idled out. A zero deadline is none.
