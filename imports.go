@@ -9,4 +9,5 @@ import (
 	_ "github.com/caddyguard/caddy-guard/caddymodule"
 	_ "github.com/caddyguard/caddy-guard/caddymodule/admin"
 	_ "github.com/caddyguard/caddy-guard/caddymodule/cli"
+	_ "github.com/caddyguard/caddy-guard/l4module"
 )

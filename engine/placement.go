@@ -67,6 +67,9 @@ func (at Placement) fitsUnit(p *Policy) error {
 		return errors.New("a limiter with a unit cannot serve both HTTP and layer4: remove `unit` to share one quota, or define two limiters")
 	case unit == UnitDatagrams && at.Matcher:
 		return errors.New("a matcher sees a flow only as it opens, so it cannot count datagrams: use the rate_limit handler")
+	case len(units) == 0 && unit != UnitRequests:
+		return fmt.Errorf("`unit %s` would miss part of the traffic of a server with both TCP and UDP addresses: "+
+			"give each kind a server of its own, or remove `unit`", unit)
 	case !slices.Contains(units, unit):
 		where := map[Unit]string{
 			UnitRequests:    "on HTTP",

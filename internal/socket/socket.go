@@ -2,6 +2,7 @@
 package socket
 
 import (
+	"iter"
 	"net"
 	"net/netip"
 	"reflect"
@@ -36,18 +37,27 @@ func inner(conn net.Conn) net.Conn {
 	return nil
 }
 
+// Layers yields conn and each connection under it, the socket last.
+func Layers(conn net.Conn) iter.Seq[net.Conn] {
+	return func(yield func(net.Conn) bool) {
+		for layer := conn; layer != nil && yield(layer); {
+			layer = inner(layer)
+		}
+	}
+}
+
 // Of returns the innermost connection. It never reads or waits.
 func Of(conn net.Conn) net.Conn {
-	for next := conn; next != nil; next = inner(conn) {
-		conn = next
+	for layer := range Layers(conn) {
+		conn = layer
 	}
 	return conn
 }
 
 // AwaitsProxyHeader reports whether conn.RemoteAddr may wait for the peer.
 func AwaitsProxyHeader(conn net.Conn) bool {
-	for ; conn != nil; conn = inner(conn) {
-		if _, ok := conn.(proxyConn); ok {
+	for layer := range Layers(conn) {
+		if _, ok := layer.(proxyConn); ok {
 			return true
 		}
 	}

@@ -2,7 +2,6 @@ package refusal
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"strings"
 	"unicode"
@@ -25,14 +24,6 @@ var conversations = map[Protocol]func(in io.Reader, out io.Writer, notice Notice
 }
 
 var errOtherProtocol = errors.New("the client speaks another protocol")
-
-// ParseProtocol checks a value of refuse_as.
-func ParseProtocol(name string) (Protocol, error) {
-	if _, known := conversations[Protocol(name)]; !known {
-		return "", fmt.Errorf("refuse_as %q is not known: use %s, %s or %s", name, Postgres, MySQL, ClickHouse)
-	}
-	return Protocol(name), nil
-}
 
 // Notice is what a refused client is told.
 type Notice struct {

@@ -54,15 +54,6 @@ func TestConversations(t *testing.T) {
 	}
 }
 
-func TestParseProtocolNamesTheChoices(t *testing.T) {
-	if _, err := ParseProtocol("postgresql"); err == nil || !strings.Contains(err.Error(), "postgres, mysql or clickhouse") {
-		t.Errorf("got %v", err)
-	}
-	if got, err := ParseProtocol("mysql"); got != MySQL || err != nil {
-		t.Errorf("got %q, %v", got, err)
-	}
-}
-
 func checkLine(t *testing.T, line string) {
 	t.Helper()
 	if len(line) > 511 || !utf8.ValidString(line) || strings.ContainsFunc(line, unicode.IsControl) {

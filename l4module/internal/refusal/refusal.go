@@ -1,11 +1,13 @@
-// Package refusal ends a refused stream connection: with a reset, with an
-// orderly close, or with an error in the client's own protocol.
+// Package refusal ends a refused stream connection gently: with an orderly
+// close, or with an error in the client's own protocol.
 package refusal
 
 import (
 	"io"
 	"net"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/internal/socket"
 )
 
 const (
@@ -16,24 +18,9 @@ const (
 	readLimit = 16 << 10
 )
 
-// Conn is a connection to refuse.
-type Conn struct {
-	// Stream carries the client's protocol, above any TLS or PROXY header.
-	Stream net.Conn
-	// Socket is the accepted connection below every wrapper.
-	Socket net.Conn
-}
-
-// Reset makes the coming close of the socket a TCP reset.
-func (c Conn) Reset() {
-	if tcp, ok := c.Socket.(*net.TCPConn); ok {
-		_ = tcp.SetLinger(0) // fails only on a socket that is already closed
-	}
-}
-
 // endOutput sends the end of the stream: TLS's close_notify, then the FIN.
-func (c Conn) endOutput() {
-	for _, layer := range [...]net.Conn{c.Stream, c.Socket} {
+func endOutput(c net.Conn) {
+	for layer := range socket.Layers(c) {
 		if half, ok := layer.(interface{ CloseWrite() error }); ok {
 			_ = half.CloseWrite()
 		}
@@ -53,37 +40,37 @@ func NewDoor(capacity int) *Door {
 }
 
 // Close ends the connection in order, with no data.
-func (d *Door) Close(c Conn) {
+func (d *Door) Close(c net.Conn) {
 	if !d.seeOut(c, func(io.Reader, io.Writer) error { return nil }) {
-		_ = c.Socket.SetDeadline(time.Now().Add(d.timeout))
-		c.endOutput()
+		_ = socket.Of(c).SetDeadline(time.Now().Add(d.timeout))
+		endOutput(c)
 	}
 }
 
 // Explain tells the client why it is refused, then closes in order. When the
 // door is crowded it resets the connection instead.
-func (d *Door) Explain(c Conn, protocol Protocol, notice Notice) {
+func (d *Door) Explain(c net.Conn, protocol Protocol, notice Notice) {
 	converse := func(in io.Reader, out io.Writer) error { return conversations[protocol](in, out, notice) }
 	if !d.seeOut(c, converse) {
-		c.Reset()
+		socket.Reset(c)
 	}
 }
 
 // seeOut holds the conversation and waits for the client to hang up, because
 // closing over unread bytes sends a reset, which can overtake the message. It
 // reports false, having done nothing, when the door is crowded.
-func (d *Door) seeOut(c Conn, converse func(io.Reader, io.Writer) error) bool {
+func (d *Door) seeOut(c net.Conn, converse func(io.Reader, io.Writer) error) bool {
 	select {
 	case d.waiting <- struct{}{}:
 		defer func() { <-d.waiting }()
 	default:
 		return false
 	}
-	_ = c.Socket.SetDeadline(time.Now().Add(d.timeout))
-	in := &io.LimitedReader{R: c.Stream, N: readLimit}
-	_ = converse(in, c.Stream) // a client that breaks off gets the same close
-	c.endOutput()
-	in.R = c.Socket
+	_ = socket.Of(c).SetDeadline(time.Now().Add(d.timeout))
+	in := &io.LimitedReader{R: c, N: readLimit}
+	_ = converse(in, c) // a client that breaks off gets the same close
+	endOutput(c)
+	in.R = socket.Of(c)
 	_, _ = io.Copy(io.Discard, in)
 	return true
 }

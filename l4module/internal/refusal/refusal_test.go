@@ -11,7 +11,7 @@ import (
 )
 
 // connect returns a loopback client, and the server's end of its connection.
-func connect(t *testing.T, sent string) (net.Conn, Conn) {
+func connect(t *testing.T, sent string) (net.Conn, net.Conn) {
 	t.Helper()
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -31,7 +31,7 @@ func connect(t *testing.T, sent string) (net.Conn, Conn) {
 	if _, err := io.WriteString(client, sent); err != nil {
 		t.Fatal(err)
 	}
-	return client, Conn{Stream: server, Socket: server}
+	return client, server
 }
 
 func patientDoor(capacity int) *Door {
@@ -54,21 +54,14 @@ func wantEnd(t *testing.T, client net.Conn, want string) {
 	}
 }
 
-func TestReset(t *testing.T) {
-	client, server := connect(t, "")
-	server.Reset()
-	server.Socket.Close()
-	wantReset(t, client)
-}
-
 func TestCloseIsOrderlyOverUnreadBytes(t *testing.T) {
 	client, server := connect(t, "SSH-2.0-client\r\n")
 	_ = client.(*net.TCPConn).CloseWrite()
 	patientDoor(1).Close(server)
-	if n, _ := server.Socket.Read(make([]byte, 1)); n != 0 {
+	if n, _ := server.Read(make([]byte, 1)); n != 0 {
 		t.Error("unread bytes are left, so the close would be a reset")
 	}
-	server.Socket.Close()
+	server.Close()
 	wantEnd(t, client, "")
 }
 
@@ -84,7 +77,7 @@ func TestReadingStopsAtTheLimit(t *testing.T) {
 	client, server := connect(t, startup+strings.Repeat("x", readLimit))
 	_ = client.(*net.TCPConn).CloseWrite()
 	patientDoor(1).Explain(server, Postgres, Notice{Message: "no"})
-	if left, err := io.ReadAll(server.Socket); len(left) != len(startup) {
+	if left, err := io.ReadAll(server); len(left) != len(startup) {
 		t.Errorf("%d bytes left unread (%v), want %d", len(left), err, len(startup))
 	}
 	wantEnd(t, client, fatal28000)
@@ -102,7 +95,7 @@ func TestCrowdedDoorWaitsForNobodyElse(t *testing.T) {
 
 	client, server := connect(t, "")
 	door.Explain(server, Postgres, Notice{Message: "no"})
-	server.Socket.Close()
+	server.Close()
 	wantReset(t, client)
 
 	client, server = connect(t, "")

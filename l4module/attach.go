@@ -1,0 +1,53 @@
+// Package l4module registers ip_acl, geo_acl and rate_limit as caddy-l4
+// matchers and handlers. It builds events from connections, flows and
+// datagrams and carries out the engine's decisions; it decides nothing itself.
+package l4module
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+
+	"github.com/caddyguard/caddy-guard/caddymodule"
+	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/l4module/internal/site"
+)
+
+// attach attaches a directive at its site. at needs only Matcher and Label.
+func attach(ctx caddy.Context, d engine.Directive, here site.Site, at engine.Placement) (*engine.Attached, error) {
+	app, err := caddymodule.LoadApp(ctx)
+	if err != nil {
+		return nil, err
+	}
+	at.Plane, at.Scope, at.Server = engine.PlaneStream, engine.ScopeRoute, strings.Join(here.Listen, " ")
+	switch {
+	case !here.Datagrams:
+		at.Units = []engine.Unit{engine.UnitConnections}
+	case !here.Streams:
+		at.Units = []engine.Unit{engine.UnitSessions, engine.UnitDatagrams}
+	}
+	return app.Engine().Attach(d, at)
+}
+
+// needsClientHello reports whether a limiter of the gate reads something that
+// is known only once the TLS ClientHello has been parsed.
+func needsClientHello(gate *engine.Gate) bool {
+	return gate != nil && slices.ContainsFunc(gate.Policies(), func(p *engine.Policy) bool {
+		return slices.ContainsFunc(p.Attributes(), func(a engine.Attribute) bool {
+			return a.Kind == engine.AttributeSNI || a.Kind == engine.AttributePlaceholder && a.Name == tlsServerName
+		})
+	})
+}
+
+func isLimiter(attached *engine.Attached) bool {
+	return attached.Policies()[0].Kind() == engine.KindRateLimit
+}
+
+var (
+	errInTee         = errors.New("a tee branch only gets a copy of the data, so it cannot refuse the client: put this handler before tee")
+	errRefuseAsUDP   = errors.New("refuse_as answers on TCP, and this server has only UDP addresses: remove it")
+	errSNIMatcherUDP = errors.New("on UDP only the quic matcher learns the server name, and matchers run in no fixed order: " +
+		"use the rate_limit handler in a route that matches quic")
+)

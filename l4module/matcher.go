@@ -1,0 +1,100 @@
+package l4module
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/mholt/caddy-l4/layer4"
+
+	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/internal/socket"
+	"github.com/caddyguard/caddy-guard/l4module/internal/contain"
+	"github.com/caddyguard/caddy-guard/l4module/internal/site"
+	"github.com/caddyguard/caddy-guard/l4module/internal/udpflow"
+)
+
+// matcher is true when its gate allows the connection or flow. Every matcher is one.
+type matcher struct {
+	gate   *engine.Gate
+	limits bool
+	// verdictVar is the connection variable that keeps the answer. Matchers
+	// that ask the same policies share it, so `@ok` and `@over not ...` charge once.
+	verdictVar string
+	// hello is the tls matcher, set when a key needs the ClientHello: one
+	// beside this matcher may run after it.
+	hello layer4.ConnMatcher
+	// config ends when the config is unloaded.
+	config context.Context
+}
+
+// verdict is a kept answer. A PROXY header changes the client, and so voids it.
+type verdict struct {
+	client  netip.Addr
+	allowed bool
+}
+
+func (m *matcher) provision(ctx caddy.Context, d engine.Directive, origin engine.Origin) error {
+	name := caddy.GetModuleName(ctx.Module())
+	here, err := site.Locate(ctx)
+	if err != nil {
+		return origin.Wrap(name, err)
+	}
+	label := here.Label(func(module string, config json.RawMessage) bool {
+		written := reflect.New(reflect.TypeOf(d))
+		return module == name && json.Unmarshal(config, written.Interface()) == nil && reflect.DeepEqual(written.Elem().Interface(), d)
+	})
+	attached, err := attach(ctx, d, here, engine.Placement{Matcher: true, Label: label})
+	if err != nil {
+		return err
+	}
+	*m = matcher{gate: attached.Gate, limits: isLimiter(attached), verdictVar: verdictVar(d, attached.Gate), config: ctx}
+	if !needsClientHello(m.gate) {
+		return nil
+	}
+	if here.Datagrams {
+		return origin.Wrap(name, errSNIMatcherUDP)
+	}
+	tls, err := ctx.LoadModuleByID("layer4.matchers.tls", json.RawMessage("{}"))
+	m.hello, _ = tls.(layer4.ConnMatcher)
+	return err
+}
+
+func verdictVar(d engine.Directive, gate *engine.Gate) string {
+	var names []string
+	for _, p := range gate.Policies() {
+		names = append(names, p.Name())
+	}
+	slices.Sort(names)
+	limiter, _ := d.(engine.RateLimitDirective)
+	return fmt.Sprintf("guard.verdict %q %d", names, limiter.Cost)
+}
+
+// Match implements [layer4.ConnMatcher].
+func (m *matcher) Match(cx *layer4.Connection) (allowed bool, err error) {
+	defer contain.Panic(func() { allowed, err = m.limits, nil })
+	client := socket.Address(cx.RemoteAddr())
+	if kept, ok := cx.GetVar(m.verdictVar).(verdict); ok && kept.client == client {
+		return kept.allowed, nil
+	}
+	if accepted := socket.Of(cx); udpflow.Is(accepted) {
+		// A flow that matches no route ends unread, which can hang the listener.
+		if _, err := udpflow.Adopt(m.config, cx, accepted); err != nil {
+			return false, err
+		}
+	}
+	if m.hello != nil && !m.gate.Off() {
+		if _, seen := serverName(cx); !seen {
+			if _, err := m.hello.Match(cx); err != nil {
+				return false, err // mostly a request for more bytes
+			}
+		}
+	}
+	refused, _ := decide(m.gate, cx) // a matcher cannot have `concurrent`
+	cx.SetVar(m.verdictVar, verdict{client, refused == nil})
+	return refused == nil, nil
+}
