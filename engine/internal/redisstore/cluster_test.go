@@ -99,6 +99,16 @@ func TestCluster(t *testing.T) {
 		n.awaitDown("OOM")
 		servers[2].FreeMemory()
 		n.awaitUp()
+
+		servers[0].Kill()
+		n.awaitDown("")
+		servers[0].Restart()
+		n.awaitUp()
+		for user := range uint64(20) {
+			c := n.daily("after", 1)
+			c.Key.Hi = user
+			expect(t, 0, c, limit.Within)
+		}
 	})
 }
 

@@ -43,7 +43,7 @@ func (s *Store) renewLeases() bool {
 }
 
 func (s *Store) renew(leases []uint64) bool {
-	d := s.newDeadline(s.settings.Timeout)
+	d := s.newDeadline(s.patience())
 	defer d.stop()
 	requests := make([]*request, 0, len(leases))
 	// Under one lock, or a renewal could follow its lease's release and revive it.
