@@ -24,13 +24,13 @@ func TestQuickstart(t *testing.T) {
 		t.Fatal(err)
 	}
 	c.Start(strings.Replace(string(config), "{$PORT:8080}", "$PORT", 1))
+	c.WantLogs(0, `"warn"`, `"logger":"guard"`)
 	c.Want(403, "/", ct.From("203.0.113.7"))
 	c.Want(403, "/", ct.From("198.51.100.7"))
 	c.WantEach([]int{200, 200, 200, 200, 200, 429}, "/")
 	if greeting := c.Want(200, "/", ct.From("192.0.2.1")).Body; greeting != "Hello, 192.0.2.1" {
 		t.Errorf("greeting %q", greeting)
 	}
-	c.WantLogs(0, `"warn"`, `"logger":"guard"`)
 }
 
 // The main job: a real blocklist, a real database and a limit, across `caddy reload`.
