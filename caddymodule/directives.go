@@ -73,6 +73,8 @@ func registerDirective(kind engine.Kind, parse func(*caddyfile.Dispenser) (parse
 		if directive.name != "" {
 			key := "guard inline policy " + directive.name
 			if first, taken := h.State[key].(engine.Origin); taken {
+				h.Reset() // the error belongs on the directive's first line
+				h.Next()
 				return nil, h.Errf("the name %q is already taken at %s: rename one, or to share a policy define it in the guard global option",
 					directive.name, first)
 			}
