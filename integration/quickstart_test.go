@@ -15,15 +15,8 @@ import (
 
 func TestQuickstart(t *testing.T) {
 	t.Parallel()
-	c := ct.New(t)
-	if err := os.CopyFS(c.Dir, os.DirFS("../examples/quickstart")); err != nil {
-		t.Fatal(err)
-	}
-	config, err := os.ReadFile(c.Path("Caddyfile"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	c.Start(strings.Replace(string(config), "{$PORT:8080}", "$PORT", 1))
+	c := copyExample(t, "quickstart")
+	c.Start(strings.Replace(readProjectFile(t, "examples/quickstart/Caddyfile"), "{$PORT:8080}", "$PORT", 1))
 	c.WantLogs(0, `"warn"`, `"logger":"guard"`)
 	c.Want(403, "/", ct.From("203.0.113.7"))
 	c.Want(403, "/", ct.From("198.51.100.7"))

@@ -1,0 +1,100 @@
+package integration
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
+
+	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
+	"github.com/caddyguard/caddy-guard/internal/mmdbtest"
+	"github.com/caddyguard/caddy-guard/internal/testtool"
+)
+
+// copyExample puts an example's files into a new instance's directory.
+func copyExample(t *testing.T, name string) *ct.Caddy {
+	t.Helper()
+	c := ct.New(t)
+	if err := os.CopyFS(c.Dir, os.DirFS(filepath.Join("../examples", name))); err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func TestEveryExampleValidates(t *testing.T) {
+	t.Parallel()
+	// We ship no database, so a generated one stands in for each that is named.
+	database := mmdbtest.Countries(map[string]string{"192.0.2.0/24": "US-TX", "2001:db8::/32": "DE"}).Write(t)
+	namedDatabase, environment := regexp.MustCompile(`\S+\.mmdb`), regexp.MustCompile(`\{env\.(\w+)\}`)
+	for _, path := range projectFiles(t, "examples/*/Caddyfile", "examples/*/caddy.json") {
+		name, file := filepath.Base(filepath.Dir(path)), filepath.Base(path)
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			config := readProjectFile(t, path)
+			if file == "Caddyfile" && string(caddyfile.Format([]byte(config))) != config {
+				t.Error("caddy fmt would change it")
+			}
+			if strings.Contains(config, "trusted_proxies") && !strings.Contains(config, "trusted_proxies_strict") {
+				t.Error("it trusts proxies without trusted_proxies_strict")
+			}
+			c := copyExample(t, name).WriteFile(file, namedDatabase.ReplaceAllLiteralString(config, database))
+			for _, variable := range environment.FindAllStringSubmatch(config, -1) {
+				c.Env = append(c.Env, variable[1]+"=example")
+			}
+			_, log, err := c.Run("validate", "--config", file)
+			if err != nil || regexp.MustCompile(`"warn".*"logger":"guard"`).MatchString(log) {
+				t.Errorf("caddy validate: %v\n%s", err, log)
+			}
+		})
+	}
+}
+
+func TestJSONExampleLoadsAndChangesOnePolicyWithCurl(t *testing.T) {
+	t.Parallel()
+	testtool.Find(t, "curl")
+	c := copyExample(t, "json")
+	config := strings.Replace(readProjectFile(t, "examples/json/caddy.json"), ":8080", ":$PORT", 1)
+	c.Start("{}").WriteConfig(config)
+	run := func(script string) {
+		t.Helper()
+		cmd := exec.Command("sh", c.Path(script))
+		cmd.Env = append(os.Environ(), "CADDY_ADMIN="+c.Address("ADMIN"))
+		if output, err := cmd.CombinedOutput(); err != nil {
+			t.Fatalf("%s: %v\n%s", script, err, output)
+		}
+	}
+
+	run("load.sh")
+	c.WantEach([]int{200, 200, 200, 200, 200, 429}, "/login", ct.Via("127.0.0.2"))
+	c.Want(200, "/", ct.Via("127.0.0.3"))
+
+	run("change-policy.sh")
+	ct.Eventually(t, "the changed list", func() bool {
+		response, _ := c.Try("/", ct.Via("127.0.0.3"))
+		return response.Status == 403
+	})
+	c.Want(429, "/login", ct.Via("127.0.0.2"))
+}
+
+func TestModulesAreListed(t *testing.T) {
+	t.Parallel()
+	listed, _, err := ct.New(t).Run("list-modules")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, id := range []string{
+		"guard", "admin.api.guard", "caddy.listeners.guard", "layer4",
+		"http.handlers.ip_acl", "http.handlers.geo_acl", "http.handlers.rate_limit", "http.handlers.abuse_defense",
+		"http.matchers.ip_acl", "http.matchers.geo_acl",
+		"layer4.handlers.ip_acl", "layer4.handlers.geo_acl", "layer4.handlers.rate_limit",
+		"layer4.matchers.ip_acl", "layer4.matchers.geo_acl", "layer4.matchers.rate_limit",
+	} {
+		if !strings.Contains("\n"+listed, "\n"+id+"\n") {
+			t.Errorf("caddy list-modules lacks %s", id)
+		}
+	}
+}
