@@ -61,3 +61,33 @@ func TestStoreCapsConnectionsToAFleetsListeners(t *testing.T) {
 		return served
 	})
 }
+
+func TestStoreOnLayer4(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, redistest.Options{})
+	fleet := startStoreFleet(t, 2, l4Config(storeAt(server.URL(), "")+
+		storedLimiter("rate 3/d", "")+
+		storedLimiter("cap", "concurrent 1\non_store_error deny"),
+		l4Route("127.0.0.1:$PORT_RATE", "rate_limit rate\necho")+l4Route("127.0.0.1:$PORT_CAP", "rate_limit cap\necho")))
+	for i, want := range []bool{true, true, true, false, false} {
+		fleet[i%2].ExpectError(storeDownLine)
+		wantStoreConnection(t, fleet[i%2], "PORT_RATE", want)
+	}
+	fleet[1].WantDecisions(1, "policy=rate", "plane=stream", "result=blocked")
+
+	held := wantStoreConnection(t, fleet[0], "PORT_CAP", true)
+	wantStoreConnection(t, fleet[1], "PORT_CAP", false)
+	held.Close()
+	ct.Eventually(t, "the slot on the other node", func() bool {
+		_, served := storeConnection(t, fleet[1].Address("PORT_CAP"))
+		return served
+	})
+
+	server.Kill()
+	wantStoreConnection(t, fleet[0], "PORT_CAP", false)
+	ct.Eventually(t, "a connection to fail open", func() bool {
+		_, served := storeConnection(t, fleet[0].Address("PORT_RATE"))
+		return served
+	})
+	fleet[0].WantDecisions(1, "policy=rate", "plane=stream", "result=fail_open")
+}
