@@ -1,13 +1,22 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
 	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/engine/internal/recent"
+)
+
+// The bounds of the requests that each abuse_defense keeps for a live replay.
+const (
+	recentRequests = 100_000
+	recentBytes    = 16 << 20
 )
 
 // AbuseDefense bundles an app's deny checks with a token bucket per client.
@@ -69,7 +78,9 @@ func (c AbuseDefense) build(e *Engine, p *Policy) (err error) {
 	if p.configured.screens, err = c.screens(); err != nil {
 		return err
 	}
-	p.abuse = &abuseDefense{}
+	p.abuse = &abuseDefense{recent: acquireMemory(e, "recent", p.name, func() *recent.Ring {
+		return recent.NewRing(recentRequests, recentBytes)
+	})}
 	if c.Honeypot != "" {
 		p.abuse.honeypot = &Attribute{Kind: AttributeHoneypot, Name: c.Honeypot, MaxBody: defaultMaxBody}
 	}
@@ -79,7 +90,7 @@ func (c AbuseDefense) build(e *Engine, p *Policy) (err error) {
 // screens are the deny checks that come before the bucket.
 type screens struct {
 	networks     *iprange.Table
-	agents       []string
+	agents       [][]byte
 	requireAgent bool
 }
 
@@ -90,38 +101,81 @@ func (c AbuseDefense) screens() (*screens, error) {
 	}
 	s := &screens{networks: networks, requireAgent: c.RequireUserAgent}
 	for _, part := range c.DenyUserAgent {
-		s.agents = append(s.agents, strings.ToLower(part))
+		s.agents = append(s.agents, appendLower(nil, part))
 	}
 	return s, nil
 }
 
-var userAgent = &Attribute{Kind: AttributeHeader, Name: "User-Agent"}
+var (
+	userAgent     = &Attribute{Kind: AttributeHeader, Name: "User-Agent"}
+	requestHost   = &Attribute{Kind: AttributeHost}
+	requestMethod = &Attribute{Kind: AttributeMethod}
+	requestPath   = &Attribute{Kind: AttributePath}
+)
+
+func (s *screens) readsAgent() bool { return len(s.agents) > 0 || s.requireAgent }
 
 func (s *screens) objection(ev *Event) Reason {
 	if s.networks.Lookup(ev.Client) != 0 {
 		return ReasonDenyCIDR
 	}
-	if len(s.agents) == 0 && !s.requireAgent {
+	if !s.readsAgent() {
 		return ReasonNone
 	}
 	agent, _ := ev.attribute(userAgent) // reading a header cannot fail
 	if s.requireAgent && strings.TrimSpace(agent) == "" {
 		return ReasonMissingUserAgent
 	}
-	if len(s.agents) > 0 {
-		agent = strings.ToLower(agent)
-		if slices.ContainsFunc(s.agents, func(part string) bool { return strings.Contains(agent, part) }) {
+	if len(s.agents) == 0 {
+		return ReasonNone
+	}
+	var scratch [256]byte
+	lowered := appendLower(scratch[:0], agent)
+	for _, part := range s.agents {
+		if bytes.Contains(lowered, part) {
 			return ReasonDenyUserAgent
 		}
 	}
 	return ReasonNone
 }
 
+// appendLower is [strings.ToLower] without an allocation for ASCII.
+func appendLower(buffer []byte, text string) []byte {
+	for i := range len(text) {
+		c := text[i]
+		if c >= utf8.RuneSelf {
+			return append(buffer, strings.ToLower(text[i:])...)
+		}
+		if 'A' <= c && c <= 'Z' {
+			c += 'a' - 'A'
+		}
+		buffer = append(buffer, c)
+	}
+	return buffer
+}
+
 // abuseDefense is a compiled abuse_defense, less its limiter and screens.
-type abuseDefense struct{ honeypot *Attribute }
+type abuseDefense struct {
+	honeypot *Attribute
+	// recent is nil in a replay.
+	recent *recent.Ring
+}
+
+func (a *abuseDefense) remember(ev *Event) {
+	request := recent.Request{Time: ev.Time, Client: ev.Client}
+	// Reading these cannot fail.
+	request.UserAgent, _ = ev.attribute(userAgent)
+	request.Host, _ = ev.attribute(requestHost)
+	request.Method, _ = ev.attribute(requestMethod)
+	request.Path, _ = ev.attribute(requestPath)
+	a.recent.Add(&request)
+}
 
 func (a *abuseDefense) judge(ev *Event, settings *tuning, dryRun bool, d *Decision) {
 	p := d.Policy
+	if a.recent != nil && !dryRun {
+		a.remember(ev)
+	}
 	if settings.rejected {
 		d.Result, d.Reason = FailOpen, ReasonInvalidOverride
 		return

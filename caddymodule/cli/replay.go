@@ -1,0 +1,94 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+// draftFlags belong to a live replay.
+var draftFlags = []string{"policy", "rate", "burst", "deny-cidr", "deny-user-agent", "require-user-agent", "last"}
+
+func replayCommand(o *options) *cobra.Command {
+	var request engine.ReplayRequest
+	var networks, agents []string
+	var requireAgent bool
+	var last string
+	cmd := &cobra.Command{
+		Use:   "replay (--policy <name> [draft flags] | <log>... --config <file>)",
+		Short: "Shows whom a limit would have refused, before it is enforced",
+		Long: `Runs policies over past requests, as if they had been enforced. It changes
+nothing.
+
+Live, with --policy: asks the running server to try a draft of an
+abuse_defense on the requests that it has seen lately. A setting without a
+flag stays as it is. A list flag replaces the whole list; "" clears it.
+
+Offline, with logs: runs every HTTP policy of --config over access logs, and
+needs no server. A log is Caddy's own, or in the combined format, and may be
+compressed with gzip or zstd; - is standard input.`,
+		Example: `  caddy guard replay --policy shop --rate 10/s --burst 40 --last 30m
+  caddy guard replay access.log access-*.log.gz --config Caddyfile.new`,
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&request.Policy, "policy", "", "The abuse_defense whose recent requests to replay")
+	flags.StringVar(&request.Rate, "rate", "", "Draft rate, such as 20/s; 0/s for none")
+	flags.Int64Var(&request.Burst, "burst", 0, "Draft size of the bucket")
+	flags.StringSliceVar(&networks, "deny-cidr", nil, "Draft networks to deny; repeat the flag or use commas")
+	flags.StringArrayVar(&agents, "deny-user-agent", nil, "Draft part of a User-Agent to deny; repeat the flag for more")
+	flags.BoolVar(&requireAgent, "require-user-agent", false, "Draft whether a request must have a User-Agent")
+	flags.StringVar(&last, "last", "15m", "How far back to look")
+
+	cmd.RunE = func(cmd *cobra.Command, logs []string) (err error) {
+		if len(logs) > 0 {
+			if i := slices.IndexFunc(draftFlags, flags.Changed); i >= 0 {
+				return fmt.Errorf("--%s is for a live replay, and %q was taken for a log: to replay logs, write the draft in --config", draftFlags[i], logs[0])
+			}
+		}
+		switch {
+		case request.Policy == "":
+			return errors.New("there is nothing to replay: write --policy <name> for a running abuse_defense, or <log>... --config <file>")
+		case flags.Changed("burst") && request.Burst < 1:
+			return errors.New("--burst must be at least 1: for no limit, write --rate 0/s")
+		}
+		if request.Last, err = engine.ParseDuration(last); err != nil {
+			return fmt.Errorf("--last: %w", err)
+		}
+		if flags.Changed("deny-cidr") {
+			request.DenyCIDR = draftList(networks)
+		}
+		if flags.Changed("deny-user-agent") {
+			request.DenyUserAgent = draftList(agents)
+		}
+		if flags.Changed("require-user-agent") {
+			request.RequireUserAgent = &requireAgent
+		}
+		return post(cmd, o, "replay", request, showLiveReplay)
+	}
+	return cmd
+}
+
+// draftList is never nil, because an empty list clears the policy's own.
+func draftList(values []string) engine.List {
+	return slices.DeleteFunc(append(engine.List{}, values...), func(value string) bool { return value == "" })
+}
+
+func showLiveReplay(w io.Writer, replay engine.LiveReplay) {
+	facts := newTable(w, "Policy", replay.Policy)
+	facts.row("Draft", describeDraft(replay.Draft))
+	facts.row("Requests", describeRequests(replay.ReplaySummary))
+	facts.row("Clients", fmt.Sprint(replay.Clients))
+	facts.row("Would block", describeRefusals(replay.ReplaySummary))
+	if peak, suggested := replay.Peak, replay.Suggested; peak != nil && suggested != nil {
+		facts.row("Peak", fmt.Sprintf("%d in a minute (%s), %d in a second", peak.PerMinute, peak.Client, peak.PerSecond))
+		facts.row("Suggested", fmt.Sprintf("--rate %s --burst %d", suggested.Rate, suggested.Burst))
+	}
+	facts.flush()
+	showReplayClients(w, replay.TopClients, "REQUESTS", func(c engine.ReplayClient) string { return fmt.Sprint(c.Requests) })
+	showReplayNotes(w, replay.Notes)
+}

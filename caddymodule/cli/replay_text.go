@@ -1,0 +1,88 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+func describeDraft(draft engine.Draft) string {
+	parts := []string{"no rate"}
+	if draft.Rate.Events > 0 {
+		parts[0] = fmt.Sprintf("rate %s, burst %d", draft.Rate, draft.Burst)
+	}
+	if len(draft.DenyCIDR) > 0 {
+		parts = append(parts, "deny_cidr "+ellipsis(strings.Join(draft.DenyCIDR, " "), 80))
+	}
+	if len(draft.DenyUserAgent) > 0 {
+		parts = append(parts, "deny_user_agent "+ellipsis(strings.Join(draft.DenyUserAgent, " | "), 80))
+	}
+	if draft.RequireUserAgent {
+		parts = append(parts, "require_user_agent")
+	}
+	return strings.Join(parts, ", ")
+}
+
+func describeRequests(s engine.ReplaySummary) string {
+	if s.Requests == 0 {
+		return "0"
+	}
+	span := s.To.Sub(s.From).Round(time.Millisecond)
+	if span >= time.Minute {
+		span = span.Round(time.Second)
+	}
+	return fmt.Sprintf("%d in %s, from %s to %s UTC", s.Requests, span, s.From.Format(time.DateTime), s.To.Format(time.DateTime))
+}
+
+func describeRefusals(s engine.ReplaySummary) string {
+	if s.WouldBlock == 0 {
+		return "0"
+	}
+	return fmt.Sprintf("%d (%.3g%%): %s", s.WouldBlock, 100*float64(s.WouldBlock)/float64(s.Requests), describeReasons(s.ByReason))
+}
+
+// describeReasons puts the commonest first.
+func describeReasons(counts map[string]uint64) string {
+	reasons := slices.SortedFunc(maps.Keys(counts), func(a, b string) int {
+		return cmp.Or(cmp.Compare(counts[b], counts[a]), strings.Compare(a, b))
+	})
+	for i, reason := range reasons {
+		reasons[i] = fmt.Sprintf("%s %d", reason, counts[reason])
+	}
+	return strings.Join(reasons, ", ")
+}
+
+// showReplayClients has one column that differs between live and offline.
+func showReplayClients(w io.Writer, clients []engine.ReplayClient, heading string, cell func(engine.ReplayClient) string) {
+	if len(clients) == 0 {
+		return
+	}
+	fmt.Fprintln(w)
+	rows := newTable(w, "CLIENT", "WOULD BLOCK", heading, "REASON", "LAST REFUSED", "USER AGENT")
+	for _, c := range clients {
+		rows.row(c.Client, fmt.Sprint(c.WouldBlock), cell(c), c.Reason, ellipsis(c.Method+" "+c.Host+c.Path, 48), ellipsis(c.UserAgent, 48))
+	}
+	rows.flush()
+}
+
+func showReplayNotes(w io.Writer, notes []string) {
+	if len(notes) > 0 {
+		fmt.Fprintln(w)
+	}
+	for _, note := range notes {
+		fmt.Fprintln(w, "Note:", safe(note))
+	}
+}
+
+func ellipsis(text string, most int) string {
+	if runes := []rune(text); len(runes) > most {
+		return string(runes[:most-3]) + "..."
+	}
+	return text
+}

@@ -1,0 +1,206 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/recent"
+)
+
+const defaultReplaySpan = Duration(15 * time.Minute)
+
+// ReplayRequest asks what an abuse_defense would have refused with other
+// settings. Those that are unset stay as they are now.
+type ReplayRequest struct {
+	Policy string `json:"policy"`
+	Settings
+	// Last is how far back to look. The default is 15 minutes.
+	Last Duration `json:"last,omitempty"`
+}
+
+// LiveReplay is the answer to a [ReplayRequest].
+type LiveReplay struct {
+	Policy string `json:"policy"`
+	Draft  Draft  `json:"draft"`
+	ReplaySummary
+	Clients     int     `json:"clients"`
+	LastSeconds float64 `json:"last_seconds"`
+	// Truncated means that the oldest requests within Last are no longer held.
+	Truncated bool `json:"truncated"`
+	// Peak and Suggested leave out the requests that are exempt or denied by a list.
+	Peak      *Peak       `json:"peak,omitempty"`
+	Suggested *Suggestion `json:"suggested,omitempty"`
+}
+
+// Draft is the complete settings that a live replay ran.
+type Draft struct {
+	Rate             Rate  `json:"rate"`
+	Burst            int64 `json:"burst"`
+	DenyCIDR         List  `json:"deny_cidr"`
+	DenyUserAgent    List  `json:"deny_user_agent"`
+	RequireUserAgent bool  `json:"require_user_agent"`
+}
+
+// Replay runs a draft over an abuse_defense's recent requests, as if it had
+// been enforced on them. It changes nothing.
+func (e *Engine) Replay(request ReplayRequest) (LiveReplay, error) {
+	return e.replayAt(Now(), request)
+}
+
+func (e *Engine) replayAt(now int64, request ReplayRequest) (LiveReplay, error) {
+	last := cmp.Or(request.Last, defaultReplaySpan)
+	switch {
+	case request.Policy == "":
+		return LiveReplay{}, optionError("policy", "it is missing: name an abuse_defense")
+	case request.Mode != "":
+		return LiveReplay{}, optionError("mode", "a draft is always replayed as if enforced: remove it")
+	case last < 0:
+		return LiveReplay{}, optionError("last", "it must be a positive duration, such as 15m")
+	}
+	live, err := e.replayedPolicy(request.Policy)
+	if err != nil {
+		return LiveReplay{}, err
+	}
+	if live.kind != KindAbuseDefense {
+		return LiveReplay{}, fmt.Errorf("%s keeps no recent requests, only an abuse_defense does: "+
+			"replay an access log instead, with `caddy guard replay <log> --config <file>`", live)
+	}
+	config, err := live.drafted(request.Settings)
+	if err != nil {
+		return LiveReplay{}, err
+	}
+	gate, err := live.understudy(config)
+	if err != nil {
+		return LiveReplay{}, err
+	}
+	defer gate.engine.Close()
+
+	snapshot := live.abuse.recent.Snapshot()
+	defer snapshot.Close()
+	from := now - int64(last)
+	answer := replayRecent(gate, snapshot, from)
+	answer.Policy, answer.LastSeconds = live.name, roundedSeconds(int64(last))
+	answer.Draft = Draft{
+		cmp.Or(config.Rate, Rate{0, time.Second}), gate.policies[0].configured.quota.Burst,
+		append(List{}, config.DenyCIDR...), append(List{}, config.DenyUserAgent...), config.RequireUserAgent,
+	}
+	answer.Truncated = snapshot.DroppedUntil != 0 && snapshot.DroppedUntil >= from
+	answer.Notes = append(answer.Notes, live.replayNotes(answer.Truncated)...)
+	return answer, nil
+}
+
+// understudy returns a gate that enforces config in the policy's place. It is
+// in an engine of its own, with empty buckets in memory.
+func (p *Policy) understudy(config AbuseDefense) (*Gate, error) {
+	config.Mode, config.Store, config.Honeypot = ModeEnforce, "", ""
+	private, err := New(Config{}, Host{})
+	if err != nil {
+		return nil, err
+	}
+	draft, err := private.define(p.name, config)
+	if err != nil {
+		return nil, err
+	}
+	draft.exempt, draft.abuse.recent = p.exempt, nil
+	private.incident.Store(p.engine.incident.Load())
+	gate := &Gate{engine: private, kind: KindAbuseDefense}
+	gate.add(draft)
+	return gate, nil
+}
+
+func replayRecent(gate *Gate, snapshot *recent.Snapshot, from int64) LiveReplay {
+	var tally replayTally
+	var cutAgents uint64
+	var buffer [1]Decision
+	var current recentAttributes
+	requests, limited := map[netip.Prefix]uint64{}, arrivals{}
+	for current.Request = range snapshot.Since(from) {
+		ev := Event{Client: current.Client, Time: current.Time, Attributes: &current}
+		client := clientOf(ev.Client)
+		requests[client]++
+		tally.saw(ev.Time)
+		decisions, _ := gate.Decide(&ev, buffer[:]) // an abuse_defense holds nothing
+		d := &decisions[0]
+		if d.Refused {
+			tally.refuse(&ev, d)
+		} else if current.UserAgentCut {
+			cutAgents++
+		}
+		if d.keyed && d.Result != Exempt {
+			limited[client] = append(limited[client], ev.Time)
+		}
+	}
+	answer := LiveReplay{Clients: len(requests)}
+	answer.ReplaySummary = tally.summary(func(client netip.Prefix) uint64 { return requests[client] })
+	answer.Peak, answer.Suggested = limited.suggest()
+	if cutAgents > 0 && len(gate.policies[0].configured.screens.agents) > 0 {
+		answer.note("Some user agents were too long to keep whole, so deny_user_agent saw only their start (requests: %d).", cutAgents)
+	}
+	return answer
+}
+
+func (p *Policy) replayNotes(truncated bool) []string {
+	var notes []string
+	if truncated {
+		notes = append(notes, "Older requests are no longer in memory, so the span is shorter than was asked for. An access log reaches further back.")
+	}
+	if p.tuning.Load().mode == ModeOff {
+		notes = append(notes, "The policy is off, and keeps no requests while it is. Set its mode to log_only.")
+	}
+	if p.abuse.honeypot != nil {
+		notes = append(notes, "Request bodies are not kept, so the honeypot is not replayed.")
+	}
+	if p.limiter.core.Store != nil {
+		notes = append(notes, "Only this node's requests are replayed. Enforcing counts those of every node that shares the store.")
+	}
+	return notes
+}
+
+// recentAttributes answers for a request out of a ring.
+type recentAttributes struct{ recent.Request }
+
+func (a *recentAttributes) Attribute(attribute *Attribute) (string, error) {
+	switch attribute {
+	case userAgent:
+		return a.UserAgent, nil
+	case requestHost:
+		return a.Host, nil
+	case requestMethod:
+		return a.Method, nil
+	case requestPath:
+		return a.Path, nil
+	}
+	return "", nil
+}
+
+func (e *Engine) replayedPolicy(name string) (*Policy, error) {
+	for _, p := range e.Policies() {
+		if p.name == name {
+			return p, nil
+		}
+	}
+	return nil, fmt.Errorf("policy %q: %w", name, ErrNotFound)
+}
+
+// drafted is the defense's config with a draft laid over it.
+func (p *Policy) drafted(draft Settings) (config AbuseDefense, err error) {
+	config = p.config.(AbuseDefense)
+	if draft.Rate != "" {
+		if config.Rate, err = ParseRate(draft.Rate); err != nil {
+			return config, err
+		}
+	}
+	config.Burst = cmp.Or(draft.Burst, config.Burst)
+	if draft.DenyCIDR != nil {
+		config.DenyCIDR = draft.DenyCIDR
+	}
+	if draft.DenyUserAgent != nil {
+		config.DenyUserAgent = draft.DenyUserAgent
+	}
+	if draft.RequireUserAgent != nil {
+		config.RequireUserAgent = *draft.RequireUserAgent
+	}
+	return config, config.Check()
+}

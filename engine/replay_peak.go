@@ -1,0 +1,88 @@
+package engine
+
+import (
+	"math"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// headroom is the factor between the busiest client and a suggested limit.
+const headroom = 2
+
+// Peak is the most requests that one client made in any second and any minute.
+type Peak struct {
+	// Client made the requests of PerMinute.
+	Client    string `json:"client"`
+	PerSecond int64  `json:"per_second"`
+	PerMinute int64  `json:"per_minute"`
+}
+
+// Suggestion is a bucket that leaves headroom above the [Peak].
+type Suggestion struct {
+	Rate  Rate  `json:"rate"`
+	Burst int64 `json:"burst"`
+}
+
+// arrivals holds the times of each client's requests.
+type arrivals map[netip.Prefix][]int64
+
+// suggest returns a bucket that refuses none of the arrivals, or nil if there are none.
+func (a arrivals) suggest() (*Peak, *Suggestion) {
+	if len(a) == 0 {
+		return nil, nil
+	}
+	var peak Peak
+	var busiest netip.Prefix
+	for client, times := range a {
+		slices.Sort(times)
+		peak.PerSecond = max(peak.PerSecond, mostWithin(times, time.Second))
+		if most := mostWithin(times, time.Minute); most > peak.PerMinute || most == peak.PerMinute && client.Compare(busiest) < 0 {
+			busiest, peak.PerMinute = client, most
+		}
+	}
+	peak.Client = showClient(busiest)
+
+	rate := Rate{roundUp(headroom * peak.PerMinute), time.Minute}
+	if rate.Events >= 60 {
+		rate = Rate{roundUp((headroom*peak.PerMinute + 59) / 60), time.Second}
+	}
+	var deepest int64
+	for _, times := range a {
+		deepest = max(deepest, burstNeeded(times, rate))
+	}
+	return &peak, &Suggestion{rate, roundUp(headroom * deepest)}
+}
+
+// mostWithin is the most of the sorted times that fall into one window.
+func mostWithin(times []int64, window time.Duration) (most int64) {
+	first := 0
+	for last, at := range times {
+		for at-times[first] >= int64(window) {
+			first++
+		}
+		most = max(most, int64(last-first+1))
+	}
+	return most
+}
+
+// burstNeeded is the smallest bucket that admits all the sorted times at a rate.
+func burstNeeded(times []int64, rate Rate) int64 {
+	var used, deepest float64
+	previous := times[0]
+	for _, at := range times {
+		refilled := float64(at-previous) * float64(rate.Events) / float64(rate.Window)
+		used, previous = max(used-refilled, 0)+1, at
+		deepest = max(deepest, used)
+	}
+	return int64(math.Ceil(deepest))
+}
+
+// roundUp gives a number that a person would write: one digit and zeros, and at least 1.
+func roundUp(n int64) int64 {
+	step := int64(1)
+	for n > 10*step {
+		step *= 10
+	}
+	return max((n+step-1)/step, 1) * step
+}
