@@ -1,3 +1,11 @@
 package admin
 
-var routes = []route{}
+import (
+	"net/http"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+var routes = []route{
+	{http.MethodPost, "replay", withBody((*engine.Engine).Replay)},
+}

@@ -3,4 +3,6 @@ package cli
 import "github.com/spf13/cobra"
 
 // commands are the verbs of `caddy guard`.
-var commands = []func(*options) *cobra.Command{}
+var commands = []func(*options) *cobra.Command{
+	replayCommand,
+}
