@@ -51,6 +51,8 @@ func (app *App) Provision(ctx caddy.Context) (err error) {
 		Pool:       statePool,
 		Expand:     expandAtLoad,
 		OnCrossing: app.events.crossing,
+		Storage:    overrideStorage{ctx.Storage()},
+		Committed:  func() bool { return ActiveApp() == app },
 	})
 	if err != nil {
 		return err

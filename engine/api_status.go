@@ -9,7 +9,19 @@ type Status struct {
 	Files     []FileStatus   `json:"files"`
 	Stores    []StoreStatus  `json:"stores"`
 	Overrides OverrideTotals `json:"overrides"`
+	// History is the sum over Policies, for [HistoryTotal].
+	History []Minute `json:"history,omitempty"`
 }
+
+// HistoryScope says which per-minute counts a [Status] carries; unset is none.
+type HistoryScope string
+
+// The scopes.
+const (
+	HistoryNone  HistoryScope = "false"
+	HistoryEach  HistoryScope = "true"
+	HistoryTotal HistoryScope = "total"
+)
 
 // Condition is the one word for the state of a policy.
 type Condition string

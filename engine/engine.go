@@ -34,6 +34,12 @@ type Host struct {
 	Expand func(string) (string, error)
 	// OnCrossing hears of keys that go over a limit. It must not block.
 	OnCrossing func(Crossing)
+	// Storage keeps overrides across restarts. Without it, the engine starts
+	// with none and asks no store for them before it serves.
+	Storage Storage
+	// Committed reports whether this config has become the running one. Until
+	// then the engine saves and shares no override. Unset, it is so at Start.
+	Committed func() bool
 }
 
 // Engine is one loaded config. Its gates keep working after [Engine.Close],
@@ -45,6 +51,9 @@ type Engine struct {
 	locators map[string]*locator
 	stores   map[string]*store
 	incident atomic.Pointer[incident]
+	control  control
+	// warnedOfHiddenIP keeps that warning to one line a load.
+	warnedOfHiddenIP atomic.Bool
 
 	mu       sync.Mutex
 	policies map[string]*Policy
@@ -81,6 +90,7 @@ func New(config Config, host Host) (*Engine, error) {
 	e.files = source.NewSet(host.Log, func(path string) *source.Counters {
 		return acquireZero[source.Counters](e, "source", path)
 	})
+	e.control.shared = acquireMemory(e, "overrides", "", newSharedControl)
 	if err := e.load(config); err != nil {
 		e.Close()
 		return nil, err
@@ -116,8 +126,9 @@ func (e *Engine) load(config Config) error {
 	return nil
 }
 
-// Start begins the background work: watching files, reclaiming idle buckets
-// and connecting to stores. Nothing can be attached afterwards.
+// Start begins the background work: watching files, reclaiming idle buckets,
+// connecting to stores and following overrides. Nothing can be attached
+// afterwards.
 func (e *Engine) Start() {
 	policies := e.Policies()
 	ctx, stop := context.WithCancel(context.Background())
@@ -128,6 +139,8 @@ func (e *Engine) Start() {
 	for _, s := range e.stores {
 		s.client.Start()
 	}
+	e.restoreOverrides()
+	e.running.Go(func() { e.followOverrides(ctx) })
 	e.running.Go(func() { e.files.Run(ctx) })
 	e.running.Go(func() {
 		ticker := time.NewTicker(upkeepInterval)

@@ -21,6 +21,7 @@ type Gate struct {
 func (g *Gate) add(p *Policy) {
 	g.policies = append(g.policies, p)
 	p.attached[g.plane][g.scope] = true
+	p.largestCost = max(p.largestCost, g.cost)
 }
 
 // Decide judges an event, and counts and logs what it decides. The decisions
@@ -28,6 +29,7 @@ func (g *Gate) add(p *Policy) {
 // are charged together. A non-nil Hold must be released when the event ends.
 // Decide does not panic: on a fault, lists refuse and limiters serve.
 func (g *Gate) Decide(ev *Event, buffer []Decision) (Decisions, *Hold) {
+	g.engine.restoreOverrides()
 	decisions := Decisions(buffer[:0])
 	var hold *Hold
 	switch {
@@ -70,6 +72,7 @@ func (g *Gate) Policies() []*Policy { return slices.Clone(g.policies) }
 
 // Off reports whether every policy of the gate is switched off right now.
 func (g *Gate) Off() bool {
+	g.engine.restoreOverrides()
 	return !slices.ContainsFunc(g.policies, func(p *Policy) bool { return p.tuning.Load().mode != ModeOff })
 }
 

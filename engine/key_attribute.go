@@ -42,6 +42,8 @@ const (
 	AttributeHoneypot
 	// AttributeZoneKey is the key of the [Zone] with this Name.
 	AttributeZoneKey
+	// AttributeForwarding is [ForwardingTrusted], [ForwardingIgnored] or empty.
+	AttributeForwarding
 )
 
 // Attribute is something to read from an event.

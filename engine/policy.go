@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/peers"
 )
 
 // Policy is a compiled ip_acl, geo_acl, rate_limit or abuse_defense.
@@ -18,6 +20,11 @@ type Policy struct {
 	owners []string
 	// attached is where gates hold this policy.
 	attached [planeCount][scopeCount]bool
+	// largestCost is the most that a directive charges in place of `cost`.
+	largestCost int64
+	// survey is set for a policy that judges by the client's address. It is
+	// not pooled, because a reload may change which proxies are trusted.
+	survey *peers.Survey
 
 	// meteredZone is set for a zone that has caddy-ratelimit's metrics.
 	meteredZone bool
@@ -76,6 +83,9 @@ func (e *Engine) define(name string, config policyConfig) (*Policy, error) {
 	p.denied = common.shape(p.denied)
 	p.overLimit = common.shape(plainRefusal(http.StatusTooManyRequests, p.action))
 	p.stats = acquireZero[stats](e, "stats", p.String())
+	if p.judgesClientIP() {
+		p.survey = new(peers.Survey)
+	}
 	e.policies[name] = p
 	return p, nil
 }
@@ -103,4 +113,9 @@ func (p *Policy) upkeep(now int64) {
 	if p.limiter != nil {
 		p.limiter.upkeep(now)
 	}
+	p.stats.history.Sample(now, p.stats.outcomes)
+	if summary := p.stats.hitters.Load(); summary != nil {
+		summary.Age(now)
+	}
+	p.warnOfHiddenIP(now)
 }

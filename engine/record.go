@@ -4,6 +4,8 @@ import (
 	"runtime/debug"
 	"sync/atomic"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/history"
+	"github.com/caddyguard/caddy-guard/engine/internal/hitters"
 	"github.com/caddyguard/caddy-guard/internal/throttle"
 )
 
@@ -14,6 +16,11 @@ type stats struct {
 	// byReason is kept for an abuse_defense, on its first objection.
 	byReason          atomic.Pointer[reasonCounts]
 	crossings, faults throttle.Throttle
+	// fullRefused and fullServed split the result Full by what the client got.
+	fullRefused, fullServed atomic.Uint64
+	history                 history.History
+	// hitters is made on the first objection.
+	hitters atomic.Pointer[hitters.Summary]
 }
 
 type reasonCounts [resultCount][reasonCount]atomic.Uint64
@@ -21,9 +28,22 @@ type reasonCounts [resultCount][reasonCount]atomic.Uint64
 // record is the one place where decisions are counted and logged.
 func (g *Gate) record(ev *Event, d *Decision) {
 	p := d.Policy
-	p.stats.decisions[g.plane][g.scope][d.Result].Add(1)
+	n := p.stats.decisions[g.plane][g.scope][d.Result].Add(1)
+	if p.survey != nil && g.plane == PlaneHTTP {
+		if weight := p.survey.Weight(n, ev.Client); weight != 0 {
+			p.samplePeer(ev, weight)
+		}
+	}
+	if d.Result == Full && d.Refused {
+		p.stats.fullRefused.Add(1)
+	} else if d.Result == Full {
+		p.stats.fullServed.Add(1)
+	}
 	if d.Reason == ReasonNone {
 		return
+	}
+	if d.Objected() {
+		p.noteHitter(ev, d)
 	}
 	if p.kind == KindAbuseDefense {
 		if p.stats.byReason.Load() == nil {

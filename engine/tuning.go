@@ -24,6 +24,8 @@ type tuning struct {
 	screens *screens
 	// rejected means that a stored override for this policy is invalid.
 	rejected bool
+	// changes is how this differs from the configured tuning.
+	changes Settings
 }
 
 // incident holds the overrides that apply across policies. It is immutable,

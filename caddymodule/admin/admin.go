@@ -68,7 +68,7 @@ func serve(w http.ResponseWriter, r *http.Request) error {
 		}
 		return route.handle(w, r, app.Engine())
 	}
-	return failure(http.StatusNotFound, fmt.Errorf("there is no route %.80q under %s: %s", path, Prefix, suggest.Fix(path, paths)))
+	return failure(http.StatusNotFound, fmt.Errorf("there is no route %.80q under %s: %s", path, Prefix, suggest.Fix(fmt.Sprintf("%.80s", path), paths)))
 }
 
 // answer makes a handler of a function that returns the JSON to send.
@@ -87,6 +87,9 @@ func answer[Out any](call func(*engine.Engine, *http.Request) (Out, error)) hand
 // withBody is [answer] for a function that takes the request's JSON body.
 func withBody[In, Out any](call func(*engine.Engine, In) (Out, error)) handler {
 	return answer(func(e *engine.Engine, r *http.Request) (out Out, err error) {
+		if err := onlyParameters(r); err != nil {
+			return out, err
+		}
 		in, err := decodeBody[In](r)
 		if err != nil {
 			return out, err

@@ -4,5 +4,14 @@ import "github.com/spf13/cobra"
 
 // commands are the verbs of `caddy guard`.
 var commands = []func(*options) *cobra.Command{
+	statusCommand,
+	topCommand,
+	explainCommand,
+	resetCommand,
+	banCommand,
+	exemptCommand,
+	setCommand,
+	modeCommand,
+	overridesCommand,
 	replayCommand,
 }

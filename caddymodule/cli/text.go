@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"time"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -63,3 +64,27 @@ func (t table) row(cells ...string) {
 }
 
 func (t table) flush() { _ = t.writer.Flush() } // like Println, it has no one to tell
+
+// showLines prints each text on a line of its own, through [safe].
+func showLines(w io.Writer, prefix string, texts []string) {
+	for _, text := range texts {
+		fmt.Fprintln(w, prefix+safe(text))
+	}
+}
+
+// brief spells a duration in at most two units: 45s, 14m30s, 3h, 2d4h.
+func brief(d time.Duration) string {
+	d = max(d, 0).Round(time.Second)
+	units := []time.Duration{24 * time.Hour, time.Hour, time.Minute, time.Second}
+	for i, unit := range units[:3] {
+		if d < unit {
+			continue
+		}
+		text := fmt.Sprintf("%d%c", d/unit, "dhm"[i])
+		if rest := d % unit / units[i+1]; rest > 0 {
+			text += fmt.Sprintf("%d%c", rest, "hms"[i])
+		}
+		return text
+	}
+	return d.String()
+}

@@ -1,0 +1,140 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+func banCommand(o *options) *cobra.Command {
+	return targetCommand(o, &cobra.Command{
+		Use:   "ban <cidr> --for <duration>",
+		Short: "Refuses an address or network at every gate, for a while",
+		Long: `Refuses an address, CIDR or range wherever any policy is attached, on HTTP and
+layer4, whatever the policy's mode and exemptions. A route with no policy is
+not guarded, and open connections are not cut.`,
+		Example: `  caddy guard ban 198.51.100.0/24 --for 1h --reason "credential stuffing"`,
+	})
+}
+
+func exemptCommand(o *options) *cobra.Command {
+	return targetCommand(o, &cobra.Command{
+		Use:   "exempt <cidr or key> --for <duration>",
+		Short: "Lifts the limits for a client, for a while",
+		Long: `Lifts every rate and concurrency limit for an address, CIDR, range or key. It
+never lifts an access list, a deny check of an abuse_defense, or a "caddy guard
+ban". A key is stored only hashed, and can be given as top shows it.`,
+		Example: `  caddy guard exempt 203.0.113.7 --for 2h --reason "customer's migration"`,
+	})
+}
+
+// targetCommand completes a verb that takes a target and a duration.
+func targetCommand(o *options, cmd *cobra.Command) *cobra.Command {
+	var request engine.TargetRequest
+	cmd.Args = arguments(1, 1)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		request.Target = args[0]
+		return post(cmd, o, cmd.Name(), request, showChange)
+	}
+	cmd.Flags().Var(durationFlag{&request.For}, "for", "How long it lasts, such as 30m, 12h or 7d (required)")
+	addReason(cmd, &request.Reason)
+	return cmd
+}
+
+const untilRemoved = "How long it lasts, such as 30m, 12h or 7d (default: until it is removed)"
+
+func setCommand(o *options) *cobra.Command {
+	var request engine.SetRequest
+	var requireAgent bool
+	cmd := &cobra.Command{
+		Use:   "set <policy> <rate> [--for <duration>]",
+		Short: "Changes a limiter's rate without losing its counts",
+		Long: `Replaces the rate of a rate_limit or abuse_defense. Counts are kept, and the new
+rate applies at once, to clients that are blocked too. A limiter's ban runs on
+until reset, and tiers and a written burst stay as they are.
+
+All that one command sets is one override. The rate can be left out when a flag
+sets something else. A list replaces the configured one, and "" empties it.`,
+		Example: `  caddy guard set api 1200/m --for 2h
+  caddy guard set shop 10/s --burst 40 --deny-user-agent badbot --mode enforce`,
+		Args: arguments(1, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request.Policy, request.Rate = args[0], strings.Join(args[1:], "")
+			if cmd.Flags().Changed("require-user-agent") {
+				request.RequireUserAgent = &requireAgent
+			}
+			request.DenyUserAgent = slices.DeleteFunc(request.DenyUserAgent, func(part string) bool { return part == "" })
+			return post(cmd, o, "set", request, showChange)
+		},
+	}
+	flags := cmd.Flags()
+	flags.Var(durationFlag{&request.For}, "for", untilRemoved)
+	flags.Int64Var(&request.Burst, "burst", 0, "The size of a token bucket")
+	flags.StringVar((*string)(&request.Mode), "mode", "", "enforce, log_only or off")
+	flags.StringSliceVar((*[]string)(&request.DenyCIDR), "deny-cidr", nil, "abuse_defense: the `networks` to refuse, with commas between")
+	flags.StringArrayVar((*[]string)(&request.DenyUserAgent), "deny-user-agent", nil, "abuse_defense: refuse a User-Agent with this `text`; repeatable")
+	flags.BoolVar(&requireAgent, "require-user-agent", false, "abuse_defense: refuse a request without a User-Agent")
+	addReason(cmd, &request.Reason)
+	return cmd
+}
+
+func modeCommand(o *options) *cobra.Command {
+	var request engine.ModeRequest
+	cmd := &cobra.Command{
+		Use:   "mode <policy> <enforce|log_only|off>",
+		Short: "Switches a policy to enforce, log_only or off",
+		Long: `Replaces a policy's mode. In log_only it judges and counts as usual, and serves
+the clients that it would refuse.`,
+		Example: `  caddy guard mode markets log_only --for 30m --reason "new geo database"`,
+		Args:    arguments(2, 2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			request.Policy, request.Mode = args[0], engine.Mode(args[1])
+			return post(cmd, o, "mode", request, showChange)
+		},
+	}
+	cmd.Flags().Var(durationFlag{&request.For}, "for", untilRemoved)
+	addReason(cmd, &request.Reason)
+	return cmd
+}
+
+func showChange(w io.Writer, o engine.OverrideStatus) {
+	until := "until it is removed"
+	if !o.Expires.IsZero() {
+		until = fmt.Sprintf("for %s, until %s", brief(o.Expires.Sub(o.Created)), o.Expires.Local().Format(time.DateTime+" MST"))
+	}
+	fmt.Fprintln(w, safe(fmt.Sprintf("Override %s: %s, %s.", o.ID, describe(o.Override), until)))
+	if len(o.Replaced) > 0 {
+		fmt.Fprintln(w, safe("It replaces "+strings.Join(o.Replaced, ", ")+"."))
+	}
+	if o.Message != "" {
+		fmt.Fprintln(w, safe("Pending: "+o.Message+"."))
+	}
+	fmt.Fprintln(w, safe("Undo: caddy guard overrides remove "+o.ID))
+}
+
+func addReason(cmd *cobra.Command, reason *string) {
+	cmd.Flags().StringVar(reason, "reason", "", "Why, for the log and for whoever looks next")
+}
+
+// durationFlag reads a duration as the Caddyfile does, with days.
+type durationFlag struct{ value *engine.Duration }
+
+func (durationFlag) Type() string { return "duration" }
+
+func (f durationFlag) String() string {
+	if *f.value == 0 {
+		return ""
+	}
+	return f.value.String()
+}
+
+func (f durationFlag) Set(text string) (err error) {
+	*f.value, err = engine.ParseDuration(text)
+	return err
+}

@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+func statusCommand(o *options) *cobra.Command {
+	return &cobra.Command{
+		Use:   "status [<policy>]",
+		Short: "Shows each policy's condition and counts, the files and the stores",
+		Long: `Shows each policy's condition, its counts on this node for the last 1, 15 and
+60 minutes and how full its table is, then the age of each file and the health
+of each store.
+
+  Enforcing       It refuses the clients that it objects to
+  LogOnly         It counts the clients that it would refuse, and serves them
+  Off             It judges nothing
+  NoRoutes        It is attached nowhere
+  ClientIPHidden  A proxy that Caddy does not trust hides the visitors
+  InvalidPolicy   A stored override was rejected
+  Pending         An override has not reached the store yet`,
+		Args: arguments(0, 1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return get(cmd, o, "status?"+url.Values{"policy": args}.Encode(), showStatus)
+		},
+	}
+}
+
+func showStatus(w io.Writer, status engine.Status) {
+	if len(status.Policies) == 0 {
+		fmt.Fprintln(w, "The running config has no policies.")
+	} else {
+		showConditions(w, status.Policies)
+		showCounts(w, status.Policies)
+	}
+	showFiles(w, status.Files)
+	showStores(w, status.Stores, status.Time)
+
+	reach := `kept on this node (there is no store named "default")`
+	if status.Overrides.Shared {
+		reach = `shared through the store "default"`
+	}
+	fmt.Fprintf(w, "\nOverrides: %d of %d, %s.\n", status.Overrides.Count, status.Overrides.Limit, reach)
+	showLines(w, "Warning: ", status.Overrides.Problems)
+}
+
+func showConditions(w io.Writer, policies []engine.PolicyStatus) {
+	table := newTable(w, "POLICY", "KIND", "MODE", "RATE", "KEYS", "CONDITION")
+	var messages []string
+	names := map[string][]string{}
+	for _, p := range policies {
+		rate, keys := p.Effective.Rate, ""
+		if p.Effective.Burst != 0 {
+			rate += fmt.Sprint(" burst ", p.Effective.Burst)
+		}
+		if p.Effective.Rate != p.Configured.Rate || p.Effective.Burst != p.Configured.Burst {
+			rate += " (override)"
+		}
+		if p.Keys != nil {
+			keys = fmt.Sprintf("%d of %d", p.Keys.Used, p.Keys.Capacity)
+		}
+		if p.Store != "" {
+			keys = "in store " + p.Store
+		}
+		table.row(p.Name, string(p.Kind), string(p.Mode), rate, keys, string(p.Condition))
+		if names[p.Message] == nil {
+			messages = append(messages, p.Message)
+		}
+		names[p.Message] = append(names[p.Message], p.Name)
+	}
+	table.flush()
+
+	fmt.Fprintln(w)
+	for _, message := range messages {
+		subject := strings.Join(names[message], ", ")
+		if n := len(names[message]); n > 4 {
+			subject = fmt.Sprintf("%s and %d more", names[message][0], n-1)
+		}
+		fmt.Fprintln(w, safe(subject+": "+message))
+	}
+}
+
+func showCounts(w io.Writer, policies []engine.PolicyStatus) {
+	fmt.Fprintln(w)
+	table := newTable(w, "POLICY", "LAST", "ALLOWED", "WOULD BLOCK", "BLOCKED", "FAIL OPEN", "BLOCK RATE")
+	for _, p := range policies {
+		for i, period := range []engine.Period{p.Counts.Minute, p.Counts.Quarter, p.Counts.Hour} {
+			if i < 2 && p.Counts.Hour == (engine.Period{}) {
+				continue // one line says as much of an idle policy
+			}
+			rate := fmt.Sprintf("%.1f%%", 100*period.BlockRate)
+			if period.WouldBlock > 0 {
+				rate += fmt.Sprintf(" (+%.1f%% would)", 100*period.WouldBlockRate)
+			}
+			table.row(p.Name, [...]string{"1m", "15m", "60m"}[i],
+				fmt.Sprint(period.Allowed), fmt.Sprint(period.WouldBlock), fmt.Sprint(period.Blocked), fmt.Sprint(period.FailOpen), rate)
+		}
+	}
+	table.flush()
+}
+
+func showFiles(w io.Writer, files []engine.FileStatus) {
+	if len(files) == 0 {
+		return
+	}
+	fmt.Fprintln(w)
+	table := newTable(w, "FILE", "ENTRIES", "AGE", "STATE")
+	for _, file := range files {
+		state := "ok"
+		if file.Stale {
+			state = "stale"
+		}
+		if file.Error != "" {
+			state = strings.TrimPrefix(state+"; serving the last good data: "+file.Error, "ok; ")
+		}
+		table.row(file.Path, fmt.Sprint(file.Entries), brief(time.Duration(file.AgeSeconds)*time.Second), state)
+	}
+	table.flush()
+}
+
+func showStores(w io.Writer, stores []engine.StoreStatus, now time.Time) {
+	if len(stores) == 0 {
+		return
+	}
+	fmt.Fprintln(w)
+	table := newTable(w, "STORE", "ADDRESS", "STATE", "FOR", "LAST ERROR")
+	for _, store := range stores {
+		state := "down"
+		if store.Up {
+			state = "up"
+		}
+		table.row(store.Name, store.Address, state, brief(now.Sub(store.Since)), store.Error)
+	}
+	table.flush()
+}

@@ -1,0 +1,118 @@
+package engine
+
+import (
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// journal logs each change to the overrides once in a process, whichever
+// config sees it first and whichever node made it.
+type journal struct {
+	mu         sync.Mutex
+	generation uint64
+	known      map[string]OverrideStatus
+	// removalReasons wait for their removals to be noted.
+	removalReasons map[string]string
+	problems       []string
+}
+
+func (j *journal) note(log *slog.Logger, current applied, now time.Time) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if current.generation < j.generation {
+		return
+	}
+	known := make(map[string]OverrideStatus, len(current.overrides))
+	for _, o := range current.overrides {
+		known[o.ID] = o
+		switch {
+		case j.known[o.ID].State == o.State:
+		case o.State == StateInvalid:
+			log.Error("stored override is invalid: remove it with `caddy guard overrides remove <id>`", o.attributes(), "error", o.Message)
+		case o.State == StateUnused:
+			log.Warn("override names a policy that this node does not have", o.attributes())
+		default:
+			log.Warn("override is in force", o.attributes())
+		}
+	}
+	for id, o := range j.known {
+		switch {
+		case known[id].ID != "":
+		case !o.Expires.IsZero() && !now.Before(o.Expires):
+			log.Info("override expired", o.attributes())
+		default:
+			log.Warn("override removed", o.attributes(), "removal_reason", j.removalReasons[id])
+		}
+		if known[id].ID == "" {
+			delete(j.removalReasons, id)
+		}
+	}
+	j.generation, j.known = current.generation, known
+}
+
+// expectRemoval gives the reason that the log line of a removal will carry.
+func (j *journal) expectRemoval(id, reason string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if _, known := j.known[id]; known {
+		j.removalReasons[id] = reason
+	}
+}
+
+// noteProblems logs when saving or sharing starts to fail, and when it works
+// again. Causes in between are not news: they vary while a server is down.
+func (j *journal) noteProblems(log *slog.Logger, problems []string) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if len(problems) > len(j.problems) {
+		log.Warn("overrides are not being saved or shared", "problems", strings.Join(problems, "; "))
+	} else if len(problems) == 0 && len(j.problems) > 0 {
+		log.Info("overrides are saved and shared again")
+	}
+	j.problems = problems
+}
+
+// attributes describes an override in a log line.
+func (o Override) attributes() slog.Attr {
+	attributes := []slog.Attr{
+		slog.String("id", o.ID), slog.String("verb", string(o.Verb)), slog.String("target", o.Target), slog.String("policy", o.Policy),
+		slog.String("settings", o.Summary()), slog.String("reason", o.Reason), slog.String("node", o.Node),
+	}
+	if !o.Expires.IsZero() {
+		attributes = append(attributes, slog.String("expires", o.Expires.Format(time.RFC3339)))
+	}
+	return slog.GroupAttrs("", slices.DeleteFunc(attributes, func(a slog.Attr) bool { return a.Value.String() == "" })...)
+}
+
+// Summary spells the fields that are set as the Caddyfile would, in one short line.
+func (s Settings) Summary() string {
+	var parts []string
+	if s.Mode != "" {
+		parts = append(parts, "mode "+string(s.Mode))
+	}
+	if s.Rate != "" {
+		parts = append(parts, "rate "+s.Rate)
+	}
+	if s.Burst != 0 {
+		parts = append(parts, fmt.Sprint("burst ", s.Burst))
+	}
+	for i, list := range []List{s.DenyCIDR, s.DenyUserAgent} {
+		switch option := [...]string{"deny_cidr", "deny_user_agent"}[i]; {
+		case list == nil:
+		case len(list) == 0:
+			parts = append(parts, "no "+option)
+		case len(list) > 3:
+			parts = append(parts, fmt.Sprintf("%s (%d entries)", option, len(list)))
+		default:
+			parts = append(parts, fmt.Sprintf("%s %.120s", option, strings.Join(list, " ")))
+		}
+	}
+	if s.RequireUserAgent != nil {
+		parts = append(parts, fmt.Sprint("require_user_agent ", *s.RequireUserAgent))
+	}
+	return strings.Join(parts, ", ")
+}

@@ -1,0 +1,249 @@
+package engine
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
+	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+)
+
+// resetLife is how long a reset waits for a store or a node that is away.
+const resetLife = 15 * time.Minute
+
+// reset is a [ResetRequest] as it is stored and shared: with keys only hashed.
+type reset struct {
+	ID string `json:"id"`
+	// Target is an address or network, and Keys are hashed keys.
+	Target  string    `json:"target,omitempty"`
+	Keys    string    `json:"keys,omitempty"`
+	Policy  string    `json:"policy,omitempty"`
+	Reason  string    `json:"reason,omitempty"`
+	Node    string    `json:"node,omitempty"`
+	Created time.Time `json:"created"`
+	Expires time.Time `json:"expires"`
+}
+
+// resetLog is what this process has done about the resets in the ledger.
+type resetLog struct {
+	mu sync.Mutex
+	// done has the ids of the resets that memory has seen. The value is false
+	// while this node still owes one to a store.
+	done map[string]bool
+}
+
+// Reset clears a client's buckets and bans, here and on every node.
+func (e *Engine) Reset(request ResetRequest) (ResetResult, error) {
+	policies, err := e.policiesNamed(request.Policy)
+	if err = firstError(err, checkReason(request.Reason)); err != nil {
+		return ResetResult{}, err
+	}
+	r, err := newReset(request, policies)
+	if err != nil {
+		return ResetResult{}, err
+	}
+	result := ResetResult{Target: cmp.Or(r.Target, r.Keys)}
+	for _, o := range e.Overrides().Overrides {
+		switch {
+		case o.Verb != VerbBan || o.State == StateInvalid || r.Target == "":
+		case o.Target == r.Target && r.Policy == "":
+			result.Lifted = append(result.Lifted, o.ID)
+		case coversAddress(o.Target, parseNetwork(r.Target).Addr()):
+			result.Notes = append(result.Notes, fmt.Sprintf("the ban of %s still applies: undo it with `caddy guard overrides remove %s`", o.Target, o.ID))
+		}
+	}
+	if len(result.Lifted) == 0 && r.isTooWide(policies) {
+		return ResetResult{}, fmt.Errorf("%s spans many buckets, which cannot be listed: reset one client at a time, or use `exempt %[1]s --for 1h`", r.Target)
+	}
+	result.Notes = append(result.Notes, r.keysLeftOut(policies)...)
+	entry, err := ledger.NewEntry(r)
+	if err != nil {
+		return ResetResult{}, err
+	}
+
+	inStores, storeErr := r.clearStores(policies)
+	result.Cleared = append([]string{}, slices.Compact(slices.Sorted(slices.Values(append(r.clearMemory(policies), inStores...))))...)
+	e.logReset(r, result.Cleared)
+	if err := e.enterReset(entry, result.Lifted, storeErr == nil); err != nil {
+		return ResetResult{}, err
+	}
+	e.syncOverrides()
+	if unsent, pending := e.control.shared.ledger.Backlog().Resets[r.ID]; pending || storeErr != nil {
+		result.Pending = true
+		result.Notes = append(result.Notes, fmt.Sprintf("done on this node, but it has not reached %s yet; it is tried again for %s",
+			cmp.Or(unsent.Replica, "a limiter's store"), Duration(resetLife)))
+	}
+	return result, nil
+}
+
+func newReset(request ResetRequest, policies []*Policy) (reset, error) {
+	if request.Policy != "" && policies[0].limiter == nil {
+		return reset{}, fmt.Errorf("%s keeps no counts to reset: change its entries, or use `mode` with log_only", policies[0])
+	}
+	now := time.Now().UTC()
+	r := reset{ID: newID(), Policy: request.Policy, Reason: request.Reason, Node: nodeName(), Created: now, Expires: now.Add(resetLife)}
+	var err error
+	r.Target, err = parseAddresses(request.Target)
+	if isKey := errors.Is(err, errNotAddresses); isKey && request.Key != "" {
+		return r, optionError("key", "it goes with an address, and the target is not one: give just one key")
+	} else if err != nil && !isKey {
+		return r, err
+	}
+
+	// An address can be a key's value too, as it is in a header from a proxy.
+	network := parseNetwork(r.Target)
+	keys, err := hashedKeysOf(policies, question{address: network.Addr(), key: cmp.Or(request.Key, r.Target, request.Target)})
+	if err != nil {
+		return r, err
+	}
+	for _, p := range policies {
+		switch {
+		case p.limiter == nil:
+		case len(p.limiter.keys.parts) == 0 && request.Policy != "":
+			keys = append(keys, everyoneKey) // only on request: it is not this client's alone
+		case request.Key == "" && p.limiter.keys.alwaysHasAddress():
+			keys = append(keys, p.refusedKeysFrom(network)...)
+		}
+	}
+	if r.Keys = showHashedKeys(keys); r.Target == "" && r.Keys == "" {
+		return r, errNoSuchKey
+	}
+	return r, nil
+}
+
+// isTooWide reports a target that is many clients to every limiter.
+func (r reset) isTooWide(policies []*Policy) bool {
+	network := parseNetwork(r.Target)
+	return r.Target != "" && !network.IsSingleIP() && !slices.ContainsFunc(policies, func(p *Policy) bool {
+		if p.limiter == nil {
+			return network.IsValid() && network.Bits() >= listClients.bitsFor(network.Addr())
+		}
+		return network.IsValid() && network.Bits() >= p.limiter.keys.bitsFor(network.Addr())
+	})
+}
+
+// keysLeftOut points to refused keys that came from the target but are not its own.
+func (r reset) keysLeftOut(policies []*Policy) (notes []string) {
+	cleared, _ := parseHashedKeys(r.Keys)
+	for _, p := range policies {
+		for _, key := range p.refusedKeysFrom(parseNetwork(r.Target)) {
+			if !slices.Contains(cleared, key) {
+				notes = append(notes, fmt.Sprintf("%s counts by %s, and objected to a key from this address: clear it with `caddy guard reset %s`",
+					p.name, p.limiter.keys.String(), anyKey.show(key)))
+				break
+			}
+		}
+	}
+	return notes
+}
+
+// eachBucket visits the buckets that the reset names, and returns the names
+// of the policies in which visit found something.
+func (r reset) eachBucket(policies []*Policy, visit func(*limiter, limit.Key) bool) (found []string) {
+	hashed, _ := parseHashedKeys(r.Keys)
+	network := parseNetwork(r.Target)
+	for _, p := range policies {
+		if p.limiter == nil {
+			continue
+		}
+		keys := slices.Clip(hashed)
+		if key, ok := p.limiter.keys.keyOfNetwork(network); ok {
+			keys = append(keys, key)
+		}
+		for _, key := range keys {
+			if visit(p.limiter, key) {
+				found = append(found, p.name)
+			}
+		}
+	}
+	return found
+}
+
+func (r reset) clearMemory(policies []*Policy) []string {
+	return r.eachBucket(policies, func(l *limiter, key limit.Key) bool {
+		if l.core.Store != nil {
+			l.policy.engine.stores[l.config.Store].client.Forget(&l.core, key)
+		}
+		found, _ := limit.Reset(&limit.Limiter{Buckets: l.core.Buckets}, key) // only a store can fail
+		return found
+	})
+}
+
+func (r reset) clearStores(policies []*Policy) (cleared []string, failure error) {
+	failed := map[limit.Store]bool{}
+	cleared = r.eachBucket(policies, func(l *limiter, key limit.Key) bool {
+		if l.core.Store == nil || failed[l.core.Store] {
+			return false
+		}
+		found, err := l.core.Store.Reset(&l.core, key)
+		failed[l.core.Store], failure = err != nil, firstError(failure, err)
+		return found
+	})
+	return cleared, failure
+}
+
+func (e *Engine) enterReset(entry ledger.Entry, lifted []string, storesDone bool) error {
+	shared := e.control.shared
+	for _, id := range lifted {
+		shared.journal.expectRemoval(id, "reset "+entry.ID)
+	}
+	shared.resets.mu.Lock()
+	defer shared.resets.mu.Unlock()
+	shared.resets.done[entry.ID] = storesDone
+	return shared.ledger.Change(ledger.Change{Resets: []ledger.Entry{entry}, Remove: lifted}, time.Now())
+}
+
+// repeatResets carries out other nodes' resets in this one's memory, and this
+// node's own in the stores that missed them.
+func (e *Engine) repeatResets() {
+	shared := e.control.shared
+	shared.resets.mu.Lock()
+	defer shared.resets.mu.Unlock()
+	entries := shared.ledger.Snapshot(time.Now()).Resets
+	done := shared.resets.done
+	listed := make(map[string]bool, len(entries))
+	for _, entry := range entries {
+		listed[entry.ID] = true
+		finished, seen := done[entry.ID]
+		if finished {
+			continue
+		}
+		done[entry.ID] = true
+		var r reset
+		policies, err := e.policiesNamed(entry.Policy)
+		// A process that started after a reset holds nothing from before it.
+		if err != nil || json.Unmarshal(entry.JSON, &r) != nil || !seen && entry.Created.Before(processStart) {
+			continue
+		}
+		if seen {
+			_, err := r.clearStores(policies)
+			done[entry.ID] = err == nil
+		} else {
+			e.logReset(r, r.clearMemory(policies))
+		}
+	}
+	maps.DeleteFunc(done, func(id string, _ bool) bool { return !listed[id] })
+}
+
+func (e *Engine) logReset(r reset, cleared []string) {
+	e.host.Log.Warn("client was reset", "id", r.ID, "target", cmp.Or(r.Target, r.Keys), "policy", r.Policy,
+		"cleared", cleared, "reason", r.Reason, "node", r.Node)
+}
+
+// refusedKeysFrom returns the hashed keys that top last saw come from a
+// network, most objected to first.
+func (p *Policy) refusedKeysFrom(network netip.Prefix) (keys []limit.Key) {
+	for _, hitter := range slices.SortedFunc(slices.Values(p.stats.hitters.Load().All()), heavierFirst) {
+		if p.limiter != nil && isHashed(hitter.Key) && network.Contains(hitter.Address) {
+			keys = append(keys, hitter.Key)
+		}
+	}
+	return keys
+}
