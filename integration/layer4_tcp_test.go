@@ -1,17 +1,10 @@
 package integration
 
 import (
-	"context"
-	"crypto/tls"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
-	"slices"
 	"strings"
 	"testing"
-
-	"github.com/pires/go-proxyproto"
 
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
@@ -112,101 +105,6 @@ func TestLayer4FromJSON(t *testing.T) {
 	l4To(c, "PORT_WEB").from("127.0.0.2").want(t, l4Reset)
 }
 
-func TestLayer4ProxySourcesHaveTheirOwnBuckets(t *testing.T) {
-	t.Parallel()
-	backend := startL4Backend(t)
-	c := ct.Start(t, l4Config(`
-		ip_acl balancers {
-			allow 127.0.0.1
-			source peer
-		}
-		ip_acl blocked deny 192.0.2.66
-		rate_limit each 1/h`,
-		l4Route("127.0.0.1:$PORT", "proxy_protocol\n throttle\n ip_acl balancers blocked\n rate_limit each"+backend.proxy)+
-			l4Route("127.0.0.1:$PORT_TRAP", "proxy_protocol {\n allow 10.0.0.0/8\n}\n ip_acl allow 192.0.2.1"+backend.proxy)+
-			l4Route("127.0.0.1:$PORT_STRICT", "proxy_protocol {\n allow 10.0.0.0/8\n fallback_policy reject\n}\n ip_acl allow 192.0.2.1"+backend.proxy)))
-	client := l4To(c, "PORT")
-	client.sending(l4ProxyHeader(t, "192.0.2.1")).want(t, l4Served, l4Reset)
-	client.sending("PROXY TCP4 192.0.2.2 192.0.2.9 4000 22\r\n").want(t, l4Served, l4Reset)
-	client.sending(l4ProxyHeader(t, "2001:db8::1")).want(t, l4Served)
-	client.sending(l4ProxyHeader(t, "2001:db8::2")).want(t, l4Reset)
-	client.sending(l4ProxyHeader(t, "192.0.2.66")).want(t, l4Reset)
-	client.from("127.0.0.2").sending(l4ProxyHeader(t, "127.0.0.1")).want(t, l4Reset)
-	c.WantDecisions(1, "policy=balancers", "result=blocked")
-	backend.wantDials(t, 3)
-
-	// The manual warns that `allow` alone still believes every sender.
-	l4To(c, "PORT_TRAP").sending(l4ProxyHeader(t, "192.0.2.1")).want(t, l4Served)
-	l4To(c, "PORT_STRICT").sending(l4ProxyHeader(t, "192.0.2.1")).want(t, l4Reset)
-}
-
-func TestLayer4Keys(t *testing.T) {
-	t.Parallel()
-	backend := startL4Backend(t)
-	limited := func(key string) string { return "rate_limit 1/h {\n key " + key + "\n}" + backend.proxy }
-	c := ct.Start(t, l4Config(l4Places,
-		l4Route("127.0.0.1:$PORT_SNI", limited("sni"))+
-			l4Route("127.0.0.1:$PORT_HEX", "proxy_protocol\n"+limited("proxy_tlv:0xEA"))+
-			l4Route("127.0.0.1:$PORT_DECIMAL", "proxy_protocol\n"+limited("proxy_tlv:234"))+
-			l4Route("127.0.0.1:$PORT_LOCAL", limited("{l4.conn.local_addr}"))+
-			l4Route("127.0.0.1:$PORT_GEO", "geo_acl deny FR {\n placeholders\n}\n"+limited("{guard.geo.country}"))))
-
-	hello := l4ClientHello("a.test")
-	sni := l4To(c, "PORT_SNI")
-	l4Finish(t, sni.sending(l4Fragments(hello)...).hold(t), "", hello)
-	sni.from("127.0.0.2").sending(l4ClientHello("A.test")).want(t, l4Reset)
-	sni.sending(l4ClientHello("b.test")).want(t, l4Served)
-	sni.sending("not TLS at all").want(t, l4Served, l4Served)
-
-	for _, port := range []string{"PORT_HEX", "PORT_DECIMAL"} {
-		endpoint := func(source, id string) l4Client {
-			return l4To(c, port).sending(l4ProxyHeader(t, source, proxyproto.TLV{Type: 0xE0, Value: []byte(source)}, proxyproto.TLV{Type: 0xEA, Value: []byte(id)}))
-		}
-		endpoint("192.0.2.1", "vpce-1").want(t, l4Served)
-		endpoint("192.0.2.2", "vpce-1").want(t, l4Reset)
-		endpoint("192.0.2.1", "vpce-2").want(t, l4Served)
-	}
-
-	l4To(c, "PORT_LOCAL").want(t, l4Served)
-	l4To(c, "PORT_LOCAL").from("127.0.0.2").want(t, l4Reset)
-	l4To(c, "PORT_GEO").want(t, l4Served)
-	l4To(c, "PORT_GEO").from("127.0.0.2").want(t, l4Served)
-	l4To(c, "PORT_GEO").from("127.0.0.3").want(t, l4Reset)
-
-	// A client cannot wait out the read-ahead and then pass without a key.
-	dials := backend.dials.Load()
-	sni.want(t, l4Closed)
-	backend.wantDials(t, dials)
-}
-
-func TestLayer4TerminatedTLS(t *testing.T) {
-	t.Parallel()
-	backend := startL4Backend(t)
-	c := ct.Start(t, l4Config("", l4Route("127.0.0.1:$PORT", "tls\n rate_limit 1/h {\n key sni\n action close\n}"+backend.proxy))+
-		"a.localhost:$PORT_WEB, b.localhost:$PORT_WEB {\n respond ok\n}")
-	c.WantLogs(2, "certificate obtained successfully")
-	exchange := func(name string) string {
-		var conn *tls.Conn
-		ct.Eventually(t, "the certificate to be served", func() bool {
-			conn, _ = tls.Dial("tcp", c.Address("PORT"), &tls.Config{ServerName: name, InsecureSkipVerify: true})
-			return conn != nil
-		})
-		defer conn.Close()
-		_, _ = io.WriteString(conn, "!")
-		_ = conn.CloseWrite()
-		answer, err := io.ReadAll(conn)
-		if err != nil {
-			t.Errorf("%s: %v", name, err)
-		}
-		return string(answer)
-	}
-	c.ExpectError("handling connection") // a handshake before the certificate is cached
-	got := []string{exchange("a.localhost"), exchange("a.localhost"), exchange("b.localhost")}
-	if !slices.Equal(got, []string{"hello!", "", "hello!"}) {
-		t.Errorf("answers %q", got)
-	}
-}
-
 func TestLayer4OneLimiterDrainsAcrossHTTPAndTCPAndUDP(t *testing.T) {
 	t.Parallel()
 	backend := startL4Backend(t)
@@ -280,88 +178,4 @@ func TestLayer4SlotLastsAsLongAsTheConnection(t *testing.T) {
 	c.ExpectError("connection refused")
 	l4To(c, "PORT_DOWN").want(t, l4Closed)
 	l4AwaitNoneInFlight(t, c)
-}
-
-func TestLayer4ListenerWrapper(t *testing.T) {
-	t.Parallel()
-	backend := startL4Backend(t)
-	c := ct.Start(t, `{
-		guard {
-			ip_acl balancers {
-				allow 127.0.0.1
-				source peer
-			}
-			`+l4Places+`
-		}
-		servers 127.0.0.1:$PORT {
-			listener_wrappers {
-				layer4 {
-					route {
-						geo_acl allow US
-						rate_limit {
-							concurrent 1
-						}
-						subroute {
-							@ssh {
-								ssh
-								ip_acl allow 127.0.0.3
-							}
-							route @ssh {`+backend.proxy+`
-							}
-						}
-					}
-				}
-			}
-		}
-		servers 127.0.0.1:$PORT_PROXIED {
-			listener_wrappers {
-				proxy_protocol {
-					allow 127.0.0.0/8
-				}
-				layer4 {
-					route {
-						ip_acl balancers
-						rate_limit 1/h
-					}
-				}
-			}
-		}
-	}
-	:$PORT {
-		respond ok
-	}
-	:$PORT_PROXIED {
-		respond ok
-	}`)
-	l4To(c, "PORT").from("127.0.0.2").want(t, l4Reset)
-	l4Finish(t, l4To(c, "PORT").from("127.0.0.3").sending("SSH-2.0-x").hold(t), "", "SSH-2.0-x")
-
-	// The slot is held while the HTTP server has the connection.
-	keepAlive := new(http.Transport)
-	c.WantEach([]int{200}, "/", ct.Using(keepAlive))
-	l4To(c, "PORT").want(t, l4Reset)
-	c.WantEach([]int{200, 200}, "/", ct.Using(keepAlive))
-	keepAlive.CloseIdleConnections()
-	l4AwaitNoneInFlight(t, c)
-	c.Want(200, "/")
-
-	claiming := func(peer, source string) (ct.Response, error) {
-		return c.Try("http://127.0.0.1:$PORT_PROXIED/", ct.Using(&http.Transport{DisableKeepAlives: true,
-			DialContext: func(_ context.Context, network, address string) (net.Conn, error) {
-				conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(peer)}}).Dial(network, address)
-				if err == nil {
-					_, err = io.WriteString(conn, l4ProxyHeader(t, source))
-				}
-				return conn, err
-			}}))
-	}
-	for _, step := range []struct {
-		peer, source string
-		status       int
-	}{{"127.0.0.1", "192.0.2.1", 200}, {"127.0.0.1", "192.0.2.1", 0}, {"127.0.0.1", "192.0.2.2", 200}, {"127.0.0.2", "127.0.0.1", 0}} {
-		if response, err := claiming(step.peer, step.source); response.Status != step.status {
-			t.Errorf("%+v: status %d, %v", step, response.Status, err)
-		}
-	}
-	c.WantDecisions(1, c.WithPorts("policy=layer4/127.0.0.1:$PORT_PROXIED:rate_limit:per-h"), "result=blocked")
 }

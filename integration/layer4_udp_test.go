@@ -138,6 +138,15 @@ func TestLayer4RefusedBurstsLeaveTheListenerServing(t *testing.T) {
 	l4AwaitDecisions(t, c, 9999, name("PORT_DATAGRAMS", "rate_limit:per-h"), "result=blocked")
 }
 
+// The manual offers this as the way round caddy-l4's hang on long datagrams.
+func TestLayer4DatagramLimiterShieldsLaterMatchers(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, l4Config("", l4Route("udp/127.0.0.1:$PORT",
+		"rate_limit 1000/s {\n unit datagrams\n}\n subroute {\n @query regexp ^query 5\n route @query {\n echo\n}\n}")))
+	openL4Flow(t, c, "PORT", "127.0.0.2").send(strings.Repeat("x", 3000), "1", "2", "3", "4", "5", "6", "7", "8")
+	openL4Flow(t, c, "PORT", "127.0.0.1").wantEcho("query")
+}
+
 func TestLayer4DeniedFlowStaysDenied(t *testing.T) {
 	t.Parallel()
 	c := ct.New(t).WriteFile("office.txt", "127.0.0.1\n")

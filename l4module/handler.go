@@ -37,9 +37,9 @@ var (
 type handler struct {
 	// gate judges a connection or a flow, and datagrams each datagram. One of
 	// them may be nil.
-	gate, datagrams *engine.Gate
-	refuseAs        refusal.Protocol
-	limits          bool
+	gate, datagrams    *engine.Gate
+	refuseAs           refusal.Protocol
+	limits, inListener bool
 	// hello is a route that matches TLS, set when a key needs the ClientHello.
 	hello layer4.RouteList
 	// config ends when the config is unloaded.
@@ -64,7 +64,7 @@ func (h *handler) provision(ctx caddy.Context, d engine.Directive, refuseAs stri
 	}
 	*h = handler{
 		gate: attached.Gate, datagrams: attached.Datagrams,
-		refuseAs: refusal.Protocol(refuseAs), limits: isLimiter(attached), config: ctx,
+		refuseAs: refusal.Protocol(refuseAs), limits: isLimiter(attached), inListener: here.InListener, config: ctx,
 	}
 	if needsClientHello(h.gate) {
 		h.hello = layer4.RouteList{{MatcherSetsRaw: []caddy.ModuleMap{{"tls": json.RawMessage("{}")}}}}
@@ -106,6 +106,9 @@ func (h *handler) admit(cx *layer4.Connection, p *passage) error {
 	}
 	if p.socket = socket.Of(cx); udpflow.Is(p.socket) {
 		return h.admitFlow(cx, p)
+	}
+	if h.inListener {
+		detachBuffer(cx)
 	}
 	if !h.awaitHello(cx) {
 		p.onward = nil

@@ -20,8 +20,8 @@ import (
 
 // matcher is true when its gate allows the connection or flow. Every matcher is one.
 type matcher struct {
-	gate   *engine.Gate
-	limits bool
+	gate               *engine.Gate
+	limits, inListener bool
 	// verdictVar is the connection variable that keeps the answer. Matchers
 	// that ask the same policies share it, so `@ok` and `@over not ...` charge once.
 	verdictVar string
@@ -52,7 +52,10 @@ func (m *matcher) provision(ctx caddy.Context, d engine.Directive, origin engine
 	if err != nil {
 		return err
 	}
-	*m = matcher{gate: attached.Gate, limits: isLimiter(attached), verdictVar: verdictVar(d, attached.Gate), config: ctx}
+	*m = matcher{
+		gate: attached.Gate, limits: isLimiter(attached), inListener: here.InListener,
+		verdictVar: verdictVar(d, attached.Gate), config: ctx,
+	}
 	if !needsClientHello(m.gate) {
 		return nil
 	}
@@ -86,6 +89,9 @@ func (m *matcher) Match(cx *layer4.Connection) (allowed bool, err error) {
 		if _, err := udpflow.Adopt(m.config, cx, accepted); err != nil {
 			return false, err
 		}
+	}
+	if m.inListener {
+		detachBuffer(cx)
 	}
 	if m.hello != nil && !m.gate.Off() {
 		if _, seen := serverName(cx); !seen {

@@ -71,12 +71,14 @@ func (w *Watcher) tick() {
 // Sweep runs the functions of the sockets that have closed, so that a client
 // that hangs up and dials again at once finds its slot free.
 func (w *Watcher) Sweep(now time.Time) {
+	var running sync.WaitGroup // side by side, as each may wait for a store
 	for _, onClose := range w.takeClosed(now) {
-		func() {
+		running.Go(func() {
 			defer contain.Panic(nil)
 			onClose()
-		}()
+		})
 	}
+	running.Wait()
 }
 
 func (w *Watcher) takeClosed(now time.Time) (due []func()) {

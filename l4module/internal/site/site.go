@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -16,6 +15,8 @@ import (
 	"github.com/mholt/caddy-l4/layer4"
 	"github.com/mholt/caddy-l4/modules/l4subroute"
 	"github.com/mholt/caddy-l4/modules/l4tee"
+
+	"github.com/caddyguard/caddy-guard/l4module/internal/unexported"
 )
 
 // Site is the place of one matcher or handler.
@@ -24,6 +25,8 @@ type Site struct {
 	Listen []string
 	// Streams and Datagrams say what those addresses carry.
 	Streams, Datagrams bool
+	// InListener is set inside the listener wrapper of an HTTP server.
+	InListener bool
 	// InTee is set inside the branch of a tee handler.
 	InTee bool
 	// Matchers holds the matcher sets of each route around the module, the
@@ -53,7 +56,7 @@ func Locate(ctx caddy.Context) (Site, error) {
 			if !ok {
 				return Site{}, errNoServer
 			}
-			site, routes, written = Site{Listen: server.Listen, Streams: true}, module.Routes, server.ListenerWrappersRaw
+			site, routes, written = Site{Listen: server.Listen, Streams: true, InListener: true}, module.Routes, server.ListenerWrappersRaw
 		case *l4subroute.Handler:
 			routes = module.Routes
 		case *l4tee.Handler:
@@ -87,11 +90,7 @@ func listening(addresses []string) Site {
 // first, but not its compiled routes, which Provision sets last.
 func serverInProgress(app *layer4.App) (string, *layer4.Server) {
 	for name, server := range app.Servers {
-		if server == nil {
-			continue
-		}
-		fields := reflect.ValueOf(server).Elem()
-		logger, compiled := fields.FieldByName("logger"), fields.FieldByName("compiledRoute")
+		logger, compiled := unexported.Value(server, "logger"), unexported.Value(server, "compiledRoute")
 		if logger.IsValid() && compiled.IsValid() && !logger.IsZero() && compiled.IsZero() {
 			return name, server
 		}
@@ -106,12 +105,12 @@ func unloaded(route *layer4.Route) bool {
 // writtenServer returns a server's JSON from the config being loaded. It only
 // serves to name policies, so nothing is an answer too.
 func writtenServer(ctx caddy.Context, name string) []json.RawMessage {
-	config := reflect.ValueOf(ctx).FieldByName("cfg")
-	if !config.IsValid() || config.Type() != reflect.TypeFor[*caddy.Config]() || config.IsNil() {
+	config := unexported.Field[*caddy.Config](&ctx, "cfg")
+	if config == nil || *config == nil {
 		return nil
 	}
 	var app struct{ Servers map[string]json.RawMessage }
-	if json.Unmarshal((*caddy.Config)(config.UnsafePointer()).AppsRaw["layer4"], &app) != nil {
+	if json.Unmarshal((*config).AppsRaw["layer4"], &app) != nil {
 		return nil
 	}
 	return []json.RawMessage{app.Servers[name]}

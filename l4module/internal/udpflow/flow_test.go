@@ -228,3 +228,15 @@ func TestFilteredReadTimesOutThenIdlesOut(t *testing.T) {
 		t.Errorf("got %v, then %v", first, second)
 	}
 }
+
+func TestPanicInAFilterEndsOnlyTheFlow(t *testing.T) {
+	t.Parallel()
+	result := make(chan error, 1)
+	listener{}.start(t, func(config context.Context, cx *layer4.Connection) {
+		_, err := adopt(config, cx, cx.Conn).Filter(cx, func() bool { panic("broken") }).Read(make([]byte, 1))
+		result <- err
+	}).send(t, "x")
+	if err := receive(t, result); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("got %v", err)
+	}
+}

@@ -5,11 +5,13 @@ import (
 	"net"
 	"reflect"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/l4module/internal/unexported"
 )
 
 // packetConn gives access to the unexported fields of caddy-l4's type of that
 // name. Its methods cannot end a flow safely, nor tell an empty datagram from
-// the end of the flow. Each field's type is checked before it is touched.
+// the end of the flow.
 type packetConn struct {
 	// queue is the channel of datagrams that the listener blocks on when it
 	// is full, and closes when it forgets the flow.
@@ -24,25 +26,10 @@ type packetConn struct {
 var errUnknownLayout = errors.New("guard cannot serve UDP with this version of caddy-l4: build with the version in caddy-guard's go.mod")
 
 func inspect(socket net.Conn) (packetConn, error) {
-	fields := reflect.Indirect(reflect.ValueOf(socket))
-	if fields.Kind() != reflect.Struct || !fields.CanAddr() {
+	queue, unread := unexported.Value(socket, "readCh"), unexported.Value(socket, "lastPacket")
+	closes, idleTimeout := unexported.Field[chan string](socket, "closeCh"), unexported.Field[time.Duration](socket, "idleTimeout")
+	if queue.Kind() != reflect.Chan || unread.Kind() != reflect.Pointer || closes == nil || idleTimeout == nil {
 		return packetConn{}, errUnknownLayout
 	}
-	field := func(name string) reflect.Value {
-		found := fields.FieldByName(name)
-		if !found.IsValid() {
-			return found
-		}
-		return reflect.NewAt(found.Type(), found.Addr().UnsafePointer()).Elem()
-	}
-	queue, unread, closes, idleTimeout := field("readCh"), field("lastPacket"), field("closeCh"), field("idleTimeout")
-	if queue.Kind() != reflect.Chan || unread.Kind() != reflect.Pointer ||
-		!holds[chan string](closes) || !holds[time.Duration](idleTimeout) {
-		return packetConn{}, errUnknownLayout
-	}
-	return packetConn{queue, unread, closes.Addr().Interface().(*chan string), time.Duration(idleTimeout.Int())}, nil
-}
-
-func holds[T any](field reflect.Value) bool {
-	return field.IsValid() && field.Type() == reflect.TypeFor[T]()
+	return packetConn{queue, unread, closes, *idleTimeout}, nil
 }
