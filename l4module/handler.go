@@ -100,15 +100,18 @@ func (h *handler) Handle(cx *layer4.Connection, next layer4.Handler) error {
 // until they have decided, limiters serve and lists refuse.
 func (h *handler) admit(cx *layer4.Connection, p *passage) error {
 	defer contain.Panic(nil)
+	if h.inListener {
+		// A copy, because the listener wrapper goes on to read the counters of
+		// its own Connection while the HTTP server is writing them.
+		cx = cx.Wrap(cx.Conn)
+		detachBuffer(cx)
+	}
 	if h.limits {
 		p.onward = cx
 		slotHolders.Sweep(time.Now())
 	}
 	if p.socket = socket.Of(cx); udpflow.Is(p.socket) {
 		return h.admitFlow(cx, p)
-	}
-	if h.inListener {
-		detachBuffer(cx)
 	}
 	if !h.awaitHello(cx) {
 		p.onward = nil
