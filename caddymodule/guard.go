@@ -32,7 +32,7 @@ type pathGate struct {
 
 // attach attaches a directive in the config that is being provisioned.
 func attach(ctx caddy.Context, d engine.Directive, at engine.Placement) (*engine.Attached, error) {
-	app, err := LoadApp(ctx)
+	app, err := attachingApp(ctx)
 	if err != nil {
 		return nil, err
 	}

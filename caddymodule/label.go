@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/logwalk"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
@@ -17,9 +18,32 @@ import (
 // matchers of the blocks around it, and its own. Nothing beside it has a say,
 // so an inline policy keeps its name when other lines change.
 func routeLabel(ctx caddy.Context, origin engine.Origin) string {
-	server := provisionedServer(ctx)
+	enclosing, replayed := logwalk.Enclosing(ctx)
+	if !replayed {
+		enclosing = enclosingMatchers(ctx)
+	}
+	if origin.Matcher != "" && len(enclosing) > 0 {
+		enclosing = enclosing[:len(enclosing)-1] // its own matcher reads better as written
+	}
+
+	parts := []string{origin.Site}
+	if server := provisionedServer(ctx); origin.Site == "" && server != nil {
+		parts[0] = strings.Join(server.Listen, "-")
+	}
+	for depth, sets := range enclosing {
+		for _, set := range sets {
+			parts = append(parts, matcherLabels(set, depth == 0 && origin.Site != "")...)
+		}
+	}
+	parts = append(parts, origin.Matcher)
+	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ":")
+}
+
+// enclosingMatchers returns, for the server and each subroute, the matchers of
+// the route that leads to the handler being provisioned.
+func enclosingMatchers(ctx caddy.Context) []caddyhttp.MatcherSets {
 	var routeLists []caddyhttp.RouteList
-	if server != nil {
+	if server := provisionedServer(ctx); server != nil {
 		routeLists = append(routeLists, server.Routes)
 	}
 	for _, ancestor := range ctx.Modules() {
@@ -27,27 +51,15 @@ func routeLabel(ctx caddy.Context, origin engine.Origin) string {
 			routeLists = append(routeLists, subroute.Routes)
 		}
 	}
-	if origin.Matcher != "" && len(routeLists) > 0 {
-		routeLists = routeLists[:len(routeLists)-1] // its own matcher reads better as written
-	}
-
-	parts := []string{origin.Site}
-	if origin.Site == "" && server != nil {
-		parts[0] = strings.Join(server.Listen, "-")
-	}
+	enclosing := make([]caddyhttp.MatcherSets, len(routeLists))
 	for depth, routes := range routeLists {
 		// Caddy clears a route's raw handlers once it has loaded them, so the
 		// first route that still has them is the one that leads here.
-		i := slices.IndexFunc(routes, func(route caddyhttp.Route) bool { return len(route.HandlersRaw) > 0 })
-		if i < 0 {
-			continue
-		}
-		for _, set := range routes[i].MatcherSets {
-			parts = append(parts, matcherLabels(set, depth == 0 && origin.Site != "")...)
+		if i := slices.IndexFunc(routes, func(route caddyhttp.Route) bool { return len(route.HandlersRaw) > 0 }); i >= 0 {
+			enclosing[depth] = routes[i].MatcherSets
 		}
 	}
-	parts = append(parts, origin.Matcher)
-	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ":")
+	return enclosing
 }
 
 func matcherLabels(set caddyhttp.MatcherSet, skipHost bool) []string {

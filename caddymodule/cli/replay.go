@@ -18,7 +18,7 @@ func replayCommand(o *options) *cobra.Command {
 	var request engine.ReplayRequest
 	var networks, agents []string
 	var requireAgent bool
-	var last string
+	var last, host string
 	cmd := &cobra.Command{
 		Use:   "replay (--policy <name> [draft flags] | <log>... --config <file>)",
 		Short: "Shows whom a limit would have refused, before it is enforced",
@@ -43,16 +43,20 @@ compressed with gzip or zstd; - is standard input.`,
 	flags.StringArrayVar(&agents, "deny-user-agent", nil, "Draft part of a User-Agent to deny; repeat the flag for more")
 	flags.BoolVar(&requireAgent, "require-user-agent", false, "Draft whether a request must have a User-Agent")
 	flags.StringVar(&last, "last", "15m", "How far back to look")
+	flags.StringVar(&host, "host", "", "The host[:port] of the requests in a log that has none")
 
 	cmd.RunE = func(cmd *cobra.Command, logs []string) (err error) {
 		if len(logs) > 0 {
 			if i := slices.IndexFunc(draftFlags, flags.Changed); i >= 0 {
 				return fmt.Errorf("--%s is for a live replay, and %q was taken for a log: to replay logs, write the draft in --config", draftFlags[i], logs[0])
 			}
+			return replayLogs(cmd, o, logs, host)
 		}
 		switch {
 		case request.Policy == "":
 			return errors.New("there is nothing to replay: write --policy <name> for a running abuse_defense, or <log>... --config <file>")
+		case host != "":
+			return errors.New("--host is for replaying logs: remove it")
 		case flags.Changed("burst") && request.Burst < 1:
 			return errors.New("--burst must be at least 1: for no limit, write --rate 0/s")
 		}

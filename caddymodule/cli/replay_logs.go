@@ -1,0 +1,204 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	caddycmd "github.com/caddyserver/caddy/v2/cmd"
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/caddyguard/caddy-guard/caddymodule"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+func replayLogs(cmd *cobra.Command, o *options, names []string, host string) error {
+	switch {
+	case o.address != "":
+		return errors.New("replaying logs needs no server: remove --address")
+	case o.config == "-" && slices.Contains(names, "-"):
+		return errors.New("standard input cannot be both the config and a log: name a file for one of them")
+	case strings.Contains(host, "/"):
+		return fmt.Errorf("--host %q is not a host: write one such as example.com or example.com:8443", host)
+	}
+	config, _, _, err := caddycmd.LoadConfig(o.config, o.adapter)
+	if err != nil {
+		return err
+	}
+	if len(config) == 0 {
+		return errors.New("there are no policies to replay the logs against: add --config <Caddyfile or JSON>")
+	}
+	var input logFiles
+	defer input.close()
+	for _, name := range names {
+		if err := input.open(name); err != nil {
+			return err
+		}
+	}
+	stopProgress := input.showProgress()
+	replay, err := caddymodule.ReplayLogs(config, input.logs, host)
+	stopProgress()
+	switch {
+	case err != nil:
+		return err
+	case replay.Requests == 0 && replay.Unreadable > 0:
+		return fmt.Errorf("no line could be read as a request; the first is %s", replay.Examples[0])
+	case replay.Requests == 0 && replay.Other > 0:
+		return errors.New("no line is an access log entry: give the site a `log` directive, and replay what that writes")
+	case o.json:
+		return printJSON(cmd.OutOrStdout(), replay)
+	}
+	showLogReplay(cmd.OutOrStdout(), replay)
+	return nil
+}
+
+// logFiles are the open logs, and how much of them has been read.
+type logFiles struct {
+	logs  []accesslog.Log
+	files []*os.File
+	infos []os.FileInfo
+	read  atomic.Int64
+}
+
+func (in *logFiles) open(name string) (err error) {
+	file := os.Stdin
+	if name == "-" {
+		name = "standard input"
+	} else if file, err = os.Open(name); err != nil {
+		return in.openPattern(name, err)
+	}
+	in.files = append(in.files, file)
+	info, err := file.Stat()
+	switch {
+	case err != nil:
+		return err
+	case info.IsDir():
+		return fmt.Errorf("%s is a directory: name the logs in it, such as %s", name, filepath.Join(name, "*.log*"))
+	case slices.ContainsFunc(in.infos, func(other os.FileInfo) bool { return os.SameFile(info, other) }):
+		return fmt.Errorf("%s is named twice, which would count its requests twice: name it once", name)
+	}
+	in.infos = append(in.infos, info)
+	in.logs = append(in.logs, accesslog.Log{Name: name, Reader: countingReader{file, &in.read}})
+	return nil
+}
+
+// openPattern expands a pattern for the shells that do not.
+func (in *logFiles) openPattern(pattern string, notFound error) error {
+	names, _ := filepath.Glob(pattern) // a malformed pattern is a file that is not there
+	if len(names) == 0 || slices.Contains(names, pattern) {
+		return notFound
+	}
+	for _, name := range names {
+		if err := in.open(name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in *logFiles) close() {
+	for _, file := range in.files {
+		file.Close()
+	}
+}
+
+type countingReader struct {
+	io.Reader
+	read *atomic.Int64
+}
+
+func (r countingReader) Read(buffer []byte) (int, error) {
+	n, err := r.Reader.Read(buffer)
+	r.read.Add(int64(n))
+	return n, err
+}
+
+// showProgress keeps one line up to date, if standard error is a terminal.
+func (in *logFiles) showProgress() (stop func()) {
+	if !term.IsTerminal(int(os.Stderr.Fd())) {
+		return func() {}
+	}
+	var total int64
+	for _, info := range in.infos {
+		total += info.Size()
+	}
+	sized := total > 0 && !slices.ContainsFunc(in.infos, func(info os.FileInfo) bool { return !info.Mode().IsRegular() })
+	const width = 50
+	done := make(chan struct{})
+	var showing sync.WaitGroup
+	showing.Go(func() {
+		for ticks := time.Tick(200 * time.Millisecond); ; {
+			select {
+			case <-done:
+				fmt.Fprintf(os.Stderr, "\r%*s\r", width, "")
+				return
+			case <-ticks:
+			}
+			read := in.read.Load()
+			line := fmt.Sprintf("Replaying: %.1f MB", float64(read)/1e6)
+			if sized {
+				line += fmt.Sprintf(" of %.1f MB (%d%%)", float64(total)/1e6, min(100*read/total, 100))
+			}
+			fmt.Fprintf(os.Stderr, "\r%-*s", width, line)
+		}
+	})
+	return func() {
+		close(done)
+		showing.Wait()
+	}
+}
+
+func showLogReplay(w io.Writer, replay *caddymodule.LogReplay) {
+	facts := newTable(w, "Requests", describeRequests(replay.ReplaySummary))
+	facts.row("Would block", describeRefusals(replay.ReplaySummary))
+	facts.row("Lines", fmt.Sprintf("%d: %d unreadable, %d not about a request", replay.Lines, replay.Unreadable, replay.Other))
+	for _, example := range replay.Examples {
+		facts.row("Unreadable", example)
+	}
+	facts.flush()
+
+	fmt.Fprintln(w)
+	policies := newTable(w, "POLICY", "KIND", "JUDGED", "EXEMPT", "WOULD BLOCK", "DETAILS")
+	for _, p := range replay.Policies {
+		policies.row(p.Policy, string(p.Kind), fmt.Sprint(p.Judged), fmt.Sprint(p.Exempt), fmt.Sprint(p.WouldBlock), describePolicyReplay(p))
+	}
+	policies.flush()
+	showReplayClients(w, replay.TopClients, "POLICY", func(c engine.ReplayClient) string { return c.Policy })
+
+	if len(replay.Unjudged) > 0 {
+		fmt.Fprintln(w)
+		gaps := newTable(w, "COULD NOT JUDGE", "REQUESTS", "WHY")
+		for _, gap := range replay.Unjudged {
+			requests := "all"
+			if gap.Requests > 0 {
+				requests = fmt.Sprint(gap.Requests)
+			}
+			gaps.row(gap.Policy, requests, gap.Reason)
+		}
+		gaps.flush()
+	}
+	showReplayNotes(w, replay.Notes)
+}
+
+func describePolicyReplay(p engine.ReplayedPolicy) string {
+	details := []string{describeReasons(p.ByReason)}
+	if p.Off {
+		details = append(details, "mode off")
+	}
+	if p.Counted > 0 {
+		details = append(details, fmt.Sprintf("marked by action count %d", p.Counted))
+	}
+	if p.AsMatcher > 0 {
+		details = append(details, fmt.Sprintf("asked as a matcher %d", p.AsMatcher))
+	}
+	return strings.TrimPrefix(strings.Join(details, ", "), ", ")
+}

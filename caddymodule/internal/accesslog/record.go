@@ -1,0 +1,78 @@
+// Package accesslog reads access logs as a stream of requests in the order in
+// which they began. It knows Caddy's own formats and the combined format.
+package accesslog
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/tidwall/gjson"
+)
+
+// Record is one logged request. A text that the log does not have is empty.
+type Record struct {
+	// Start is when the request began, in Unix nanoseconds.
+	Start int64
+	// Client is the address as the server resolved it, and Peer the socket's.
+	Client, Peer, PeerPort   string
+	Method, Host, URI, Proto string
+	// HasHost tells a request without a host from a log without hosts.
+	HasHost bool
+	// HasConnection is set if TLS and ServerName were logged.
+	HasConnection bool
+	TLS           bool
+	ServerName    string
+	// MayHaveBody is false if the request is known to have had no body.
+	MayHaveBody bool
+	// User is who signed in.
+	User   string
+	Status int
+	// Refused is set if Status came from a guard policy, not from the site.
+	Refused bool
+
+	// logged is the line's own time, and wholeSecond whether it has no fraction.
+	logged      int64
+	wholeSecond bool
+	// size is the length of the line, which the texts above keep in memory.
+	size int
+	// headers is a JSON object. It is decoded late, so waiting records stay small.
+	headers string
+	// The two headers of the combined format.
+	hasAgent           bool
+	userAgent, referer string
+}
+
+// Header builds the request's header, as far as it was logged.
+func (r *Record) Header() http.Header {
+	header := http.Header{}
+	if r.userAgent != "" {
+		header["User-Agent"] = []string{r.userAgent}
+	}
+	if r.referer != "" {
+		header["Referer"] = []string{r.referer}
+	}
+	gjson.Parse(r.headers).ForEach(func(name, values gjson.Result) bool {
+		var texts []string
+		values.ForEach(func(_, value gjson.Result) bool {
+			texts = append(texts, value.Str)
+			return true
+		})
+		if texts == nil {
+			texts = []string{redacted} // as early versions of Caddy wrote it
+		}
+		header[http.CanonicalHeaderKey(name.Str)] = texts
+		return true
+	})
+	return header
+}
+
+// Logs reports whether the log would show a header, if the request had it.
+func (r *Record) Logs(canonicalName string) bool {
+	return r.headers != "" || r.hasAgent && (canonicalName == "User-Agent" || canonicalName == "Referer")
+}
+
+const redacted = "REDACTED"
+
+// IsRedacted reports whether the values of a header from [Record.Header] were
+// left out of the log.
+func IsRedacted(values []string) bool { return slices.Contains(values, redacted) }

@@ -1,0 +1,137 @@
+package logwalk
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
+)
+
+// App is the servers of an HTTP app. It is for one goroutine.
+type App struct {
+	servers []*server
+	// host stands in where a log has none. assumedHost is set if nobody gave it.
+	host        string
+	assumedHost bool
+	httpPort    uint
+	// These count the requests that were routed on an assumption, or not at all.
+	hostless, otherPort, redirected, unrouted uint64
+}
+
+// Load takes an HTTP app that has been decoded but not provisioned. host is
+// for logs that have none, and may be empty.
+func (l *Loader) Load(ctx caddy.Context, config *caddyhttp.App, host string) (*App, error) {
+	app := &App{host: host, httpPort: uint(cmp.Or(config.HTTPPort, caddyhttp.DefaultHTTPPort))}
+	for _, name := range slices.Sorted(maps.Keys(config.Servers)) {
+		if config.Servers[name] == nil {
+			continue
+		}
+		s, err := l.server(ctx, config.Servers[name])
+		if err != nil {
+			return nil, fmt.Errorf("server %s: %w", name, err)
+		}
+		app.servers = append(app.servers, s)
+	}
+	if host == "" {
+		app.host, app.assumedHost = app.onlySite(), true
+	}
+	return app, nil
+}
+
+// onlySite returns a host of the config's site, if it has just one.
+func (a *App) onlySite() (host string) {
+	for _, s := range a.servers {
+		for hosts := range s.hostMatchers {
+			if hosts == nil || len(*hosts) == 0 || host != "" && (*hosts)[0] != host {
+				return ""
+			}
+			host = (*hosts)[0]
+		}
+	}
+	return host
+}
+
+// Serve takes a request through the server that it would have come to.
+func (a *App) Serve(record *accesslog.Record) {
+	if !record.HasHost && a.host != "" {
+		record.Host, record.HasHost = a.host, true
+		a.hostless++
+	}
+	port := portOf(record)
+	servers := a.servers
+	if listening := slices.DeleteFunc(slices.Clone(servers), func(s *server) bool { return !s.listensOn(port) }); port != 0 && len(listening) > 0 {
+		servers = listening
+	} else if port == a.httpPort && record.Status == http.StatusPermanentRedirect {
+		a.redirected++
+		return
+	} else if port != 0 {
+		a.otherPort++
+	}
+	if len(servers) > 1 {
+		servers = bestClaims(servers, record)
+	}
+
+	var doubt string
+	if len(servers) == 0 {
+		a.unrouted++
+	} else if len(servers) > 1 {
+		doubt = "several servers could have taken the request: for a log without hosts, give --host <host>:<port>"
+	}
+	for _, s := range servers {
+		s.serve(record, doubt)
+	}
+}
+
+// portOf is the port that the client asked for, or zero if the log does not show it.
+func portOf(record *accesslog.Record) uint {
+	if strings.Contains(record.Host, ":") {
+		if _, text, err := net.SplitHostPort(record.Host); err == nil {
+			port, _ := strconv.ParseUint(text, 10, 16)
+			return uint(port)
+		}
+	}
+	switch {
+	case !record.HasConnection || !record.HasHost:
+		return 0
+	case record.TLS:
+		return caddyhttp.DefaultHTTPSPort
+	}
+	return caddyhttp.DefaultHTTPPort
+}
+
+func bestClaims(servers []*server, record *accesslog.Record) (best []*server) {
+	probe, strongest := servers[0].newVisit(record), takesAnyHost
+	for _, s := range servers {
+		if claim := s.claimTo(probe); claim > strongest {
+			best, strongest = []*server{s}, claim
+		} else if claim == strongest {
+			best = append(best, s)
+		}
+	}
+	return best
+}
+
+// Notes say, in sentences, what was assumed in finding the requests' servers.
+func (a *App) Notes() (notes []string) {
+	note := func(requests uint64, text string) {
+		if requests > 0 {
+			notes = append(notes, fmt.Sprintf("%s (requests: %d).", text, requests))
+		}
+	}
+	if a.assumedHost {
+		note(a.hostless, "The log has no host, so the config's only site, "+a.host+", was assumed")
+	}
+	note(a.otherPort, "Where no server listens on a request's port, the server was chosen by host")
+	note(a.redirected, "Redirects to HTTPS come from a server of Caddy's own, which has no policies")
+	note(a.unrouted, "Requests for a host that no server takes met no policy")
+	return notes
+}

@@ -1,0 +1,233 @@
+package logwalk
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/rewrite"
+	"github.com/tidwall/gjson"
+)
+
+// maxInvocations ends named routes that invoke each other without end.
+const maxInvocations = 100
+
+// Loader turns a config's routes into ones that logged requests can walk.
+type Loader struct {
+	// Handler loads one of the caller's handlers, and returns nil for any other.
+	// unreachable says why no walk will get to it, if none will.
+	Handler func(ctx caddy.Context, name string, config json.RawMessage, unreachable string) (Checkpoint, error)
+	// Listener loads the guard listener wrapper.
+	Listener func(ctx caddy.Context, config json.RawMessage) (Checkpoint, error)
+	// GeoNeeds is what a geo_acl matcher needs.
+	GeoNeeds []Need
+}
+
+type enclosingKey struct{}
+
+// Enclosing returns, for the server and each subroute, the matchers of the
+// route that leads to the handler being loaded. ok is false outside a [Loader].
+func Enclosing(ctx caddy.Context) (matchers []caddyhttp.MatcherSets, ok bool) {
+	matchers, ok = ctx.Value(enclosingKey{}).([]caddyhttp.MatcherSets)
+	return matchers, ok
+}
+
+// place is where a list of routes stands.
+type place struct {
+	ctx       caddy.Context
+	server    *server
+	enclosing []caddyhttp.MatcherSets
+	// aside is set for routes that are not a server's or a subroute's main
+	// ones. Their matchers are left out of enclosing.
+	aside       bool
+	unreachable string
+}
+
+func (at place) inside(matchers caddyhttp.MatcherSets) place {
+	at.enclosing = append(slices.Clip(at.enclosing), matchers)
+	return at
+}
+
+// afterResponse is the place of routes that run on an error or a response.
+func (at place) afterResponse(directive string) place {
+	at.aside, at.unreachable = true, "it is inside "+directive+", and a log does not show which requests get there"
+	return at
+}
+
+func (l *Loader) routes(at place, raw caddyhttp.RouteList) ([]route, error) {
+	routes := make([]route, len(raw))
+	for i := range raw {
+		matchers, err := l.LoadMatchers(at.ctx, raw[i].MatcherSetsRaw)
+		if err != nil {
+			return nil, err
+		}
+		routes[i] = route{matchers: matchers, group: raw[i].Group, terminal: raw[i].Terminal}
+		within := at
+		if !at.aside {
+			within = at.inside(matchers.loaded)
+		}
+		within.aside = false
+		for _, config := range raw[i].HandlersRaw {
+			next, err := l.handler(within, config)
+			if err != nil {
+				return nil, err
+			}
+			if next != nil {
+				routes[i].steps = append(routes[i].steps, next)
+			}
+		}
+	}
+	return routes, nil
+}
+
+// withoutName splits a module's config from the key that names the module.
+func withoutName(raw json.RawMessage, key string) (name string, config json.RawMessage, err error) {
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(raw, &fields); err != nil {
+		return "", nil, err
+	}
+	if err := json.Unmarshal(fields[key], &name); err != nil {
+		return "", nil, fmt.Errorf("%.80s does not name its module in %q", raw, key)
+	}
+	delete(fields, key)
+	config, err = json.Marshal(fields)
+	return name, config, err
+}
+
+// handler returns nil for one that has no say in a request's way.
+func (l *Loader) handler(at place, raw json.RawMessage) (step, error) {
+	name, config, err := withoutName(raw, "handler")
+	if err != nil {
+		return nil, err
+	}
+	checkpoint, err := l.Handler(at.ctx.WithValue(enclosingKey{}, at.enclosing), name, config, at.unreachable)
+	if checkpoint != nil || err != nil {
+		return checkpoint.step, err
+	}
+	field := func(path string) gjson.Result { return gjson.GetBytes(config, path) }
+	for _, response := range field("handle_response.#.routes").Array() {
+		var routes caddyhttp.RouteList
+		if err = json.Unmarshal([]byte(response.Raw), &routes); err == nil {
+			_, err = l.routes(at.afterResponse("handle_response"), routes)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+
+	switch name {
+	case "subroute":
+		return l.subroute(at, config)
+	case "invoke":
+		return at.server.invoke(field("name").Str), nil
+	case "rewrite":
+		return rewriting(at.ctx, config)
+	case "headers":
+		return changingHeaders(config)
+	case "authentication":
+		return authenticate, nil
+	case "encode", "intercept", "log_append", "map", "push", "request_body", "templates", "timeouts", "tracing", "vars":
+		return nil, nil
+	case "static_response":
+		if field("status_code").Int() == http.StatusEarlyHints {
+			return nil, nil
+		}
+		return answer, nil
+	case "error", "metrics":
+		return answer, nil
+	case "file_server", "reverse_proxy":
+		if !field("pass_thru").Bool() && !field("handle_response").Exists() {
+			return answer, nil
+		}
+	}
+	why := "the " + name + " handler before it may have answered"
+	return func(v *Visit, _ string) bool {
+		v.mayEnd(why)
+		return false
+	}, nil
+}
+
+func answer(*Visit, string) bool { return true }
+
+func (l *Loader) subroute(at place, config json.RawMessage) (step, error) {
+	var subroute caddyhttp.Subroute
+	if err := json.Unmarshal(config, &subroute); err != nil {
+		return nil, err
+	}
+	routes, err := l.routes(at, subroute.Routes)
+	if err == nil && subroute.Errors != nil {
+		_, err = l.routes(at.inside(nil).afterResponse("handle_errors"), subroute.Errors.Routes)
+	}
+	return func(v *Visit, doubt string) bool { return v.walk(routes, doubt) }, err
+}
+
+func (s *server) invoke(name string) step {
+	return func(v *Visit, doubt string) bool {
+		routes, found := s.named[name]
+		v.invocations++
+		return !found || v.invocations > maxInvocations || v.walk(routes, doubt)
+	}
+}
+
+func rewriting(ctx caddy.Context, config json.RawMessage) (step, error) {
+	module, err := ctx.LoadModuleByID("http.handlers.rewrite", config)
+	if err != nil {
+		return nil, err
+	}
+	rule, needs := module.(*rewrite.Rewrite), Placeholders(string(config))
+	return func(v *Visit, doubt string) bool {
+		why := cmp.Or(doubt, v.Lacks(needs...))
+		if why == "" {
+			rule.Rewrite(v.Request, v.replacer())
+			return false
+		}
+		why = "a rewrite before it cannot be followed: " + why
+		v.uriUnknown = cmp.Or(v.uriUnknown, why)
+		if rule.Method != "" {
+			v.methodUnknown = cmp.Or(v.methodUnknown, why)
+		}
+		return false
+	}, nil
+}
+
+func changingHeaders(config json.RawMessage) (step, error) {
+	var handler headers.Handler
+	if err := json.Unmarshal(config, &handler); err != nil || handler.Request == nil {
+		return nil, err
+	}
+	names := handler.Request.Delete
+	for _, fields := range []http.Header{handler.Request.Add, handler.Request.Set} {
+		for name := range fields {
+			names = append(names, name)
+		}
+	}
+	for name := range handler.Request.Replace {
+		names = append(names, name)
+	}
+	for i, name := range names {
+		names[i] = http.CanonicalHeaderKey(name)
+	}
+	return func(v *Visit, _ string) bool {
+		v.changedHeaders = append(v.changedHeaders, names...)
+		return false
+	}, nil
+}
+
+// authenticate goes by what happened when the request was served.
+func authenticate(v *Visit, _ string) bool {
+	switch {
+	// The combined format has the name that was tried, even if it failed.
+	case v.Record.User != "" && (v.Record.HasConnection || v.Record.Status != http.StatusUnauthorized):
+		v.replacer().Set("http.auth.user.id", v.Record.User)
+	case v.Record.Status == http.StatusUnauthorized:
+		return true
+	default:
+		v.mayEnd("authentication comes before it, and the log does not show who signed in")
+	}
+	return false
+}

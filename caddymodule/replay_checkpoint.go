@@ -1,0 +1,204 @@
+package caddymodule
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/tidwall/gjson"
+
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/logwalk"
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+// logReplayer stands in for the handlers in an offline replay. It asks their
+// gates at the logged time, and renders nothing.
+type logReplayer struct {
+	rehearsal *engine.Rehearsal
+	loader    logwalk.Loader
+}
+
+// guarded is a handler that embeds a guard.
+type guarded interface{ replayed() *guard }
+
+func (g *guard) replayed() *guard { return g }
+
+func (g *guard) gates() []*engine.Gate {
+	gates := []*engine.Gate{g.gate}
+	for _, path := range g.paths {
+		gates = append(gates, path.gate)
+	}
+	return gates
+}
+
+func (r *logReplayer) loadHandler(ctx caddy.Context, name string, config json.RawMessage, unreachable string) (logwalk.Checkpoint, error) {
+	var g *guard
+	var zones map[string]replayedZone
+	var err error
+	switch kind := engine.Kind(name); {
+	case kind == engine.KindRateLimit && gjson.GetBytes(config, "rate_limits").Exists():
+		g, zones, err = r.loadZones(ctx, config)
+	case slices.Contains([]engine.Kind{engine.KindAbuseDefense, engine.KindIPACL, engine.KindGeoACL, engine.KindRateLimit}, kind):
+		module, err := ctx.LoadModuleByID("http.handlers."+name, config)
+		if err != nil {
+			return nil, err
+		}
+		g = module.(guarded).replayed()
+	}
+	if g == nil || err != nil {
+		return nil, err
+	}
+	if unreachable != "" {
+		r.skip(g.gates(), unreachable, 0)
+	}
+	return func(v *logwalk.Visit, doubt string) bool { return r.visit(g, zones, v, doubt) }, nil
+}
+
+func (r *logReplayer) loadListener(ctx caddy.Context, config json.RawMessage) (logwalk.Checkpoint, error) {
+	module, err := ctx.LoadModuleByID("caddy.listeners.guard", config)
+	if err != nil {
+		return nil, err
+	}
+	l := module.(*Listener)
+	if l.connections != nil {
+		r.skip(l.connections.gates, "it counts connections, and a log has requests", 0)
+	}
+	return func(v *logwalk.Visit, doubt string) bool {
+		for _, gate := range l.peers {
+			if r.visit(&guard{gate: gate}, nil, v, doubt) {
+				return true
+			}
+		}
+		if len(l.exemptPaths) > 0 {
+			if why := v.Lacks(logwalk.URI); why != "" {
+				doubt = cmp.Or(doubt, why)
+			} else if l.exemptPaths.Match(v.Request) {
+				return false
+			}
+		}
+		return slices.ContainsFunc(l.guards, func(g *guard) bool { return r.visit(g, nil, v, doubt) })
+	}, nil
+}
+
+// visit is [guard.ServeHTTP] for a logged request.
+func (r *logReplayer) visit(g *guard, zones map[string]replayedZone, v *logwalk.Visit, doubt string) (refused bool) {
+	if why := v.Lacks(logwalk.URI); why != "" && len(g.paths) > 0 {
+		r.skip(g.gates(), why, 1)
+		return false
+	}
+	dropForgedMarks(v.Request)
+	gate := g.gateFor(v.Request)
+	if gate == nil {
+		return false
+	}
+	if doubt != "" {
+		r.skip([]*engine.Gate{gate}, doubt, 1)
+		return false
+	}
+	event := requestEvent(v.Request)
+	event.Time, event.Peer, event.Attributes = v.Record.Start, engine.ParseAddress(v.Record.Peer), loggedAttributes{v, zones}
+	decisions := r.rehearsal.Judge(gate, &event, engine.Outcome{Status: v.Record.Status, Refused: v.Record.Refused})
+	if decisions.Refusal() != nil {
+		return true
+	}
+	// Later matchers and keys may read what these set.
+	shareLocations(v.Request, decisions)
+	annotate(v.Request, decisions)
+	return false
+}
+
+// skip counts each policy of the gates once. A gate may be nil.
+func (r *logReplayer) skip(gates []*engine.Gate, why string, requests uint64) {
+	var policies []*engine.Policy
+	for _, gate := range gates {
+		if gate == nil {
+			continue
+		}
+		for _, p := range gate.Policies() {
+			if !slices.Contains(policies, p) {
+				policies = append(policies, p)
+				r.rehearsal.Skip(p, why, requests)
+			}
+		}
+	}
+}
+
+// replayedZone is a zone with what its matchers and key need of a log.
+type replayedZone struct {
+	*Zone
+	matchers logwalk.Matchers
+	keyNeeds []logwalk.Need
+}
+
+// loadZones does not provision the handler, which would load the real guard
+// app and other plugins' matchers.
+func (r *logReplayer) loadZones(ctx caddy.Context, config json.RawMessage) (*guard, map[string]replayedZone, error) {
+	var h RateLimit
+	if err := caddy.StrictUnmarshalJSON(config, &h); err != nil {
+		return nil, nil, fmt.Errorf("rate_limit: %w", err)
+	}
+	var limits []engine.Zone
+	zones := map[string]replayedZone{}
+	for _, name := range slices.Sorted(maps.Keys(h.RateLimits)) {
+		zone := replayedZone{Zone: h.RateLimits[name]}
+		var err error
+		if zone.Zone != nil {
+			zone.matchers, err = r.loader.LoadMatchers(ctx, zone.MatcherSetsRaw)
+			zone.MatcherSetsRaw, zone.keyNeeds = nil, logwalk.Placeholders(zone.Key)
+		}
+		if err = cmp.Or(err, zone.provision(ctx)); err != nil {
+			return nil, nil, h.Origin.Wrap(fmt.Sprintf("zone %q", name), err)
+		}
+		zones[name] = zone
+		limits = append(limits, engine.Zone{Name: name, MaxEvents: zone.MaxEvents, Window: time.Duration(zone.Window)})
+	}
+	gate, err := r.rehearsal.Engine().AttachZones(limits, false, h.Origin)
+	return &guard{gate: gate}, zones, err
+}
+
+// loggedAttributes are those of the rebuilt request, where the log has them.
+type loggedAttributes struct {
+	visit *logwalk.Visit
+	zones map[string]replayedZone
+}
+
+func (a loggedAttributes) Attribute(attribute *engine.Attribute) (string, error) {
+	var need logwalk.Need
+	switch attribute.Kind {
+	case engine.AttributeZoneKey:
+		return a.zoneKey(a.zones[attribute.Name])
+	case engine.AttributeHost:
+		need = logwalk.Host
+	case engine.AttributeMethod:
+		need = logwalk.Method
+	case engine.AttributePath, engine.AttributeQuery, engine.AttributeQueryString:
+		need = logwalk.URI
+	case engine.AttributeHeader, engine.AttributeProxyHeader:
+		need = logwalk.Header(attribute.Name)
+	case engine.AttributeCookie:
+		need = logwalk.Header("Cookie")
+	case engine.AttributeForm, engine.AttributeJSON, engine.AttributeHoneypot:
+		need = logwalk.Body
+	case engine.AttributePlaceholder:
+		need = logwalk.Placeholder(attribute.Name)
+	}
+	if why := a.visit.Lacks(need); why != "" {
+		return "", engine.UnrecordedError(why)
+	}
+	return requestAttributes{a.visit.Request}.Attribute(attribute)
+}
+
+func (a loggedAttributes) zoneKey(zone replayedZone) (string, error) {
+	matches, doubt := zone.matchers.Match(a.visit)
+	if !matches {
+		return "", engine.ErrNotApplicable
+	}
+	if why := cmp.Or(doubt, a.visit.Lacks(zone.keyNeeds...)); why != "" {
+		return "", engine.UnrecordedError(why)
+	}
+	return zone.keyOf(a.visit.Request), nil
+}

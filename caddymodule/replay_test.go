@@ -1,0 +1,59 @@
+package caddymodule
+
+import (
+	"bytes"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/caddyserver/caddy/v2/caddyconfig"
+
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
+)
+
+// BenchmarkReplayLogs reports the lines a second of a whole offline replay.
+func BenchmarkReplayLogs(b *testing.B) {
+	config, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte(`app.example.com {
+		abuse_defense 20/s {
+			deny_user_agent badbot
+		}
+		ip_acl deny 10.0.7.0/24
+		rate_limit /api/* 100/m
+		respond ok
+	}`), nil)
+	if err != nil {
+		b.Fatal(err)
+	}
+	const lines, clients = 200_000, 100_000
+	const agent = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36"
+	formats := map[string]func(at time.Time, client string) string{
+		"caddy": func(at time.Time, client string) string {
+			return fmt.Sprintf(`{"level":"info","ts":%.6f,"logger":"http.log.access.log0","msg":"handled request","request":{"remote_ip":%q,`+
+				`"remote_port":"51234","client_ip":%[2]q,"proto":"HTTP/2.0","method":"GET","host":"app.example.com","uri":"/api/items?page=2",`+
+				`"headers":{"User-Agent":[%q],"Accept":["*/*"],"Accept-Encoding":["gzip, br"],"Accept-Language":["en-US,en;q=0.9"],`+
+				`"Cookie":["REDACTED"]},"tls":{"resumed":false,"version":772,"cipher_suite":4865,"proto":"h2","server_name":"app.example.com"}},`+
+				`"bytes_read":0,"user_id":"","duration":0.0042,"size":512,"status":200,"resp_headers":{"Server":["Caddy"],`+
+				`"Content-Type":["application/json"]}}`, float64(at.UnixMicro())/1e6, client, agent)
+		},
+		"combined": func(at time.Time, client string) string {
+			return fmt.Sprintf(`%s - - [%s] "GET /api/items?page=2 HTTP/1.1" 200 512 "-" %q`, client, at.Format("02/Jan/2006:15:04:05 -0700"), agent)
+		},
+	}
+	for _, format := range []string{"caddy", "combined"} {
+		b.Run(format, func(b *testing.B) {
+			var log bytes.Buffer
+			for i := range lines {
+				n := i * 7919 % clients
+				fmt.Fprintln(&log, formats[format](time.UnixMilli(1_700_000_000_000+int64(i)), fmt.Sprintf("10.%d.%d.%d", n>>16, n>>8&255, n&255)))
+			}
+			b.SetBytes(int64(log.Len()))
+			for b.Loop() {
+				replay, err := ReplayLogs(config, []accesslog.Log{{Name: format, Reader: bytes.NewReader(log.Bytes())}}, "")
+				if err != nil || replay.Requests != lines || replay.WouldBlock == 0 || len(replay.Unjudged) > 0 {
+					b.Fatalf("%v: %+v", err, replay)
+				}
+			}
+			b.ReportMetric(float64(b.N)*lines/b.Elapsed().Seconds(), "lines/s")
+		})
+	}
+}
