@@ -1,8 +1,10 @@
 package caddyfile
 
 import (
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
@@ -105,6 +107,12 @@ func pathOption(rules *[]engine.PathRule) option {
 	return many("<pattern> <name>...|none", 2, func(l *line) error {
 		if engine.LooksLikeRate(l.args[1]) {
 			return l.fail(fmt.Errorf("path takes names, not a rate: define `rate_limit <name> %s` in the guard global option and name it here", l.args[1]))
+		}
+		if slices.Contains(ipVerbs, l.args[1]) {
+			return l.fail(errors.New("path takes names, not entries: define the policy in the guard global option and name it here"))
+		}
+		if strings.HasPrefix(l.args[1], "/") || strings.HasPrefix(l.args[1], "*") {
+			return l.fail(fmt.Errorf("path takes one pattern: put %s on a path line of its own", l.args[1]))
 		}
 		*rules = append(*rules, engine.PathRule{Path: l.args[0], Policies: l.args[1:]})
 		return nil

@@ -2,6 +2,7 @@ package caddyfile
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/caddyguard/caddy-guard/engine"
@@ -67,10 +68,12 @@ func locatorOptions(c *engine.GeoLocator) options {
 //	geo_locator <name> geofeed|header { <options> }
 func readLocator(l *line, args []string, c *engine.GeoLocator) error {
 	c.Origin = l.origin()
+	types := []string{"mmdb", "geofeed", "header"}
 	switch {
-	case len(args) == 2 && args[0] != "geofeed" && args[0] != "header" && l.args[0] != "mmdb":
+	case len(args) == 2 && args[0] != "geofeed" && args[0] != "header":
 		c.Type, c.Path = args[0], args[1]
-	case len(args) == 1 && l.args[0] != "mmdb":
+	// In `geo_locator mmdb <path>` it is the name that is missing.
+	case len(args) == 1 && (slices.Contains(types, args[0]) || !slices.Contains(types, l.args[0])):
 		c.Type = args[0]
 	default:
 		return l.usage("<name> mmdb <path>`, `geo_locator <name> geofeed { ... }` or `geo_locator <name> header { ... }")

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/geo"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
 )
 
@@ -201,6 +202,10 @@ func (e *Engine) named(kind Kind, name string) (*Policy, error) {
 	}
 	if _, err := ipacl.ParseEntry(name); err == nil && kind == KindIPACL {
 		return nil, fmt.Errorf("%q is an address, not the name of a list: write `ip_acl allow %s` or `ip_acl deny %[2]s`", name, name)
+	}
+	if _, err := geo.ParsePlaces([]string{name}); err == nil && kind == KindGeoACL {
+		return nil, fmt.Errorf("no geo_acl is named %q: define it in the guard global option, "+
+			"or for the place write `geo_acl allow %[1]s` or `geo_acl deny %[1]s`", name)
 	}
 	var defined []string
 	for _, other := range e.policies {

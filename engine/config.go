@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // Config holds everything that is defined once and used by name.
@@ -77,7 +78,17 @@ type Common struct {
 
 func (c Common) common() Common { return c }
 
+// check is for the policies that limit, which work out Retry-After themselves.
 func (c Common) check() error {
+	for name := range c.Header {
+		if strings.EqualFold(name, "Retry-After") {
+			return &OptionError{"header", name, fmt.Errorf("%s is worked out for each refusal: remove this line", name)}
+		}
+	}
+	return c.checkForList()
+}
+
+func (c Common) checkForList() error {
 	if err := oneOf("mode", c.Mode, ModeEnforce, ModeLogOnly, ModeOff); err != nil {
 		return err
 	}

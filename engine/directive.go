@@ -45,10 +45,31 @@ func (r PathRule) Check() error {
 	if _, err := path.Match(r.Path, ""); err != nil {
 		return &OptionError{"path", r.Path, fmt.Errorf("the pattern %q is malformed: close or escape its '['", r.Path)}
 	}
+	if _, query, _ := strings.Cut(r.Path, "?"); strings.Contains(query, "=") {
+		return &OptionError{"path", r.Path, fmt.Errorf("the pattern %q has a query, which is no part of a path: "+
+			"remove it, or use a separate directive with Caddy's query matcher", r.Path)}
+	}
 	if len(r.Policies) == 0 || slices.Contains(r.Policies, "none") && !r.IsNone() {
 		return &OptionError{"path", r.Path, fmt.Errorf("write `path %s <name>...` or `path %[1]s none`", r.Path)}
 	}
 	return nil
+}
+
+// excludeEachOther reports whether no path can match both patterns. It goes by
+// the text before the first wildcard, so it may miss a case but invents none.
+func excludeEachOther(a, b string) bool {
+	start := func(pattern string) (text string, whole bool) {
+		if i := strings.IndexAny(pattern, `*?[{%\`); i >= 0 {
+			return strings.ToLower(pattern[:i]), false
+		}
+		return strings.ToLower(pattern), true
+	}
+	if strings.Contains(a, "//") || strings.Contains(b, "//") {
+		return false // Caddy cleans the path differently for these
+	}
+	aText, aWhole := start(a)
+	bText, bWhole := start(b)
+	return aText != bText && (aWhole || !strings.HasPrefix(bText, aText)) && (bWhole || !strings.HasPrefix(aText, bText))
 }
 
 // Directive is one of the four directive types below.
@@ -129,6 +150,10 @@ func CheckDirective(d Directive) error {
 	for i, rule := range a.Paths {
 		if err := firstError(rule.Check(), checkNames(rule.Policies)); err != nil {
 			return err
+		}
+		if matcher := options.common().Origin.Matcher; strings.HasPrefix(matcher, "/") && !rule.IsNone() && excludeEachOther(matcher, rule.Path) {
+			return &OptionError{"path", rule.Path, fmt.Errorf("%s is outside the directive's matcher %s, so it would never apply: "+
+				"write the whole path, or use a separate directive", rule.Path, matcher)}
 		}
 		if slices.ContainsFunc(a.Paths[:i], func(r PathRule) bool { return strings.EqualFold(r.Path, rule.Path) }) {
 			return &OptionError{"path", rule.Path, fmt.Errorf("%s is listed twice: name all its policies on one line", rule.Path)}

@@ -59,7 +59,7 @@ func (c GeoACL) Check() error {
 		}
 	}
 	return firstError(
-		c.check(),
+		c.checkForList(),
 		oneOf("unknown", c.Unknown, "allow", "deny"),
 		oneOf("action", c.Action, ActionReject, ActionCount),
 	)

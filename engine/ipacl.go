@@ -51,7 +51,7 @@ func (c IPACL) rules() []IPRule { return append([]IPRule{c.IPRule}, c.Rules...) 
 // Check finds the mistakes that show without reading a file.
 func (c IPACL) Check() error {
 	if err := firstError(
-		c.Common.check(),
+		c.checkForList(),
 		oneOf("match", c.Match, "longest", "ordered"),
 		oneOf("default", c.Default, "deny", "allow"),
 		oneOf("source", c.Source, "client_ip", "peer"),

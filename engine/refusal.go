@@ -52,6 +52,14 @@ func (d *Decision) Refusal() Refusal {
 	return d.Policy.denied
 }
 
+// MarksRequests reports whether the policy tells the upstream of an objection
+// instead of refusing.
+func (p *Policy) MarksRequests() bool { return p.action == ActionCount }
+
+// RefusesNoOne reports whether the policy's configured mode or action lets
+// through even the clients that it objects to.
+func (p *Policy) RefusesNoOne() bool { return p.configured.mode != ModeEnforce || p.MarksRequests() }
+
 func plainRefusal(status int, action Action) Refusal {
 	text := http.StatusText(status)
 	return Refusal{Status: status, Body: text + "\n", Message: text, Action: action}
@@ -83,7 +91,6 @@ func (c Common) shape(refusal Refusal) Refusal {
 var reservedHeaders = func() map[string]string {
 	reserved := map[string]string{}
 	for reason, names := range map[string][]string{
-		"is worked out for each refusal": {"Retry-After"},
 		"is set by policy_headers": {
 			"Ratelimit", "Ratelimit-Policy", "X-Ratelimit-Limit", "X-Ratelimit-Remaining", "X-Ratelimit-Reset",
 		},
@@ -104,6 +111,9 @@ func checkRefusalHeader(header map[string]List) error {
 	for _, name := range slices.Sorted(maps.Keys(header)) {
 		if err := checkHeaderName(name); err != nil {
 			return &OptionError{"header", name, err}
+		}
+		if name[0] == '-' || name[0] == '+' {
+			return &OptionError{"header", name, fmt.Errorf("%s has a prefix of Caddy's header directive, and this option only sets: write the plain name", name)}
 		}
 		if reason, ok := reservedHeaders[http.CanonicalHeaderKey(name)]; ok {
 			return &OptionError{"header", name, fmt.Errorf("%s %s: remove this line", name, reason)}

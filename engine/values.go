@@ -18,17 +18,26 @@ const (
 	maxWindow = 31 * day
 )
 
-// List is a JSON array of strings. One string alone is read as a list of one.
+// List is a JSON array of strings. One value alone is read as a list of one, and
+// a number, such as a status or an array index, as its digits.
 type List []string
 
 // UnmarshalJSON implements [json.Unmarshaler].
 func (l *List) UnmarshalJSON(data []byte) error {
-	if data[0] == '"' {
-		*l = make(List, 1)
-		return json.Unmarshal(data, &(*l)[0])
+	values := []json.RawMessage{data}
+	if data[0] == '[' || data[0] == 'n' {
+		values = nil
+		if err := json.Unmarshal(data, &values); err != nil {
+			return err
+		}
 	}
-	if err := json.Unmarshal(data, (*[]string)(l)); err != nil {
-		return fmt.Errorf("%.80s is not a list of strings: put each value in quotes", data)
+	*l = nil
+	for _, value := range values {
+		text := string(value)
+		if isNumber := value[0] == '-' || '0' <= value[0] && value[0] <= '9'; !isNumber && (value[0] != '"' || json.Unmarshal(value, &text) != nil) {
+			return fmt.Errorf("%.80s is not a list of strings: put each value in quotes", data)
+		}
+		*l = append(*l, text)
 	}
 	return nil
 }

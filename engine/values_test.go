@@ -2,6 +2,7 @@ package engine
 
 import (
 	"encoding/json"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -37,6 +38,37 @@ func TestDurationsInJSON(t *testing.T) {
 		printed, _ := json.Marshal(got)
 		if err != nil || got != want || json.Unmarshal(printed, &again) != nil || again != want {
 			t.Errorf("%s: %d, printed as %s, %v", text, got, printed, err)
+		}
+	}
+}
+
+func TestListsInJSON(t *testing.T) {
+	for text, want := range map[string]List{
+		`"a"`: {"a"}, `401`: {"401"}, `[401, "5xx"]`: {"401", "5xx"}, `["subdivisions", -1]`: {"subdivisions", "-1"}, `[]`: nil, `null`: nil,
+	} {
+		var got List
+		if err := json.Unmarshal([]byte(text), &got); err != nil || !slices.Equal(got, want) {
+			t.Errorf("%s: %q, %v", text, got, err)
+		}
+	}
+	for _, text := range []string{`true`, `{"a": "b"}`, `[["a"]]`, `["a", null]`} {
+		if err := json.Unmarshal([]byte(text), new(List)); err == nil || !strings.Contains(err.Error(), "not a list of strings") {
+			t.Errorf("%s: %v", text, err)
+		}
+	}
+}
+
+func TestPatternsThatExcludeEachOther(t *testing.T) {
+	for _, c := range []struct {
+		a, b string
+		want bool
+	}{
+		{"/api/*", "/login", true}, {"/api/*", "/api", true}, {"/a", "/a/*", true}, {"/a", "/b", true}, {"/a/*/c", "/b/*", true},
+		{"/api/*", "/API/login", false}, {"/api/*", "/*", false}, {"/api/*", "*.php", false}, {"/a", "/a*", false}, {"/a", "/a", false},
+		{"/{vars.prefix}/*", "/login", false}, {"/a%2fb/*", "/a/b/c", false}, {"/a//b", "/a/b", false},
+	} {
+		if excludeEachOther(c.a, c.b) != c.want || excludeEachOther(c.b, c.a) != c.want {
+			t.Errorf("%s and %s: want %v", c.a, c.b, c.want)
 		}
 	}
 }

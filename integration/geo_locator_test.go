@@ -213,3 +213,13 @@ func TestGeoLocatorsAreAskedInTurn(t *testing.T) {
 		t.Errorf("the warning is about %s", line.Text)
 	}
 }
+
+func TestALocatorMayBeNamedForItsType(t *testing.T) {
+	t.Parallel()
+	c := ct.New(t).WriteFile("db.mmdb", string(mmdbtest.Random(1, 10).Bytes(t)))
+	c.Start(ct.Site("geo_locator mmdb mmdb db.mmdb\ngeo_locator geofeed geofeed {\nentry 127.0.0.1,DE\n}", `
+		geo_acl deny DE {
+			locator geofeed mmdb
+		}`))
+	c.Want(403, "/")
+}

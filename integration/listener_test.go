@@ -216,6 +216,56 @@ func TestSourcePeerJudgesTheSocketOnceWhateverTheWrapperOrder(t *testing.T) {
 	}
 }
 
+// The challenge is one that another instance began and left in shared storage,
+// so no CA is involved.
+func TestACMEChallengesAreNeverJudged(t *testing.T) {
+	t.Parallel()
+	c := ct.New(t).WriteFile("data/caddy/acme/127.0.0.1/challenge_tokens/a.test.json",
+		`{"type": "http-01", "token": "live", "keyAuthorization": "live.key", "identifier": {"type": "dns", "value": "a.test"}}`)
+	c.Start(`{"apps": {
+		"tls": {"automation": {"policies": [{"issuers": [{"module": "acme", "ca": "https://127.0.0.1"}]}]}},
+		"http": {"servers": {"s": {
+			"listen": ["127.0.0.1:$PORT"],
+			"automatic_https": {"disable": true},
+			"listener_wrappers": [{"wrapper": "guard", "rate_limit": [{"rate": "1/h"}]}]
+		}}}
+	}}`)
+	host := ct.Header("Host", "a.test")
+	c.WantEach([]int{200, 429}, "/", host)
+	if got := c.Want(200, "/.well-known/acme-challenge/live", host).Body; got != "live.key" {
+		t.Errorf("the challenge was answered with %q", got)
+	}
+	c.Want(429, "/.well-known/acme-challenge/invented", host)
+}
+
+func TestListenerCoversRedirectsAndIsMeasured(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, `{
+	http_port $PORT
+	https_port $PORT2
+	auto_https disable_certs
+	metrics {
+		per_host
+	}
+	servers {
+		trace
+		listener_wrappers {
+			guard {
+				rate_limit 1/h
+			}
+			tls
+		}
+	}
+}
+http:// {
+}
+https://a.test {
+	respond ok
+}`)
+	c.WantEach([]int{308, 429}, "/", ct.Header("Host", "a.test"))
+	c.WantMetric(2, "caddy_http_requests_total", "handler=guard")
+}
+
 func TestListenerMistakes(t *testing.T) {
 	t.Parallel()
 	c := ct.Start(t, "{}")

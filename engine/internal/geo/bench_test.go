@@ -59,14 +59,24 @@ func BenchmarkCountryLookup(b *testing.B) {
 }
 
 // BenchmarkCompileMMDB also reports the heap that the table keeps. The baseline
-// only lists the networks with the library's iterator, and builds nothing.
+// is the least that compiling with the library would take: it lists the networks
+// and reads each distinct record's country once, but builds no table.
 func BenchmarkCompileMMDB(b *testing.B) {
 	onEachDatabase(b, func(b *testing.B, file []byte) {
 		b.Run("impl=maxminddb", func(b *testing.B) {
 			_, reader := openBoth(b, file)
 			for b.Loop() {
+				countries := map[uintptr]string{}
 				for network := range reader.Networks() {
 					network.Prefix()
+					country, known := countries[network.Offset()]
+					if known {
+						continue
+					}
+					if err := network.DecodePath(&country, "country_code"); err != nil {
+						b.Fatal(err)
+					}
+					countries[network.Offset()] = country
 				}
 			}
 		})

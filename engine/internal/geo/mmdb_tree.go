@@ -71,8 +71,12 @@ func embeddedIPv4(addr netip.Addr, end uint8) netip.Addr {
 
 // treeWalker flattens the search tree of a MaxMind DB file into ranges.
 //
-// The maxminddb iterator does not say where it skipped an alias of the IPv4
-// tree, and may never end on a tree with joined branches.
+// It is used in place of the maxminddb iterator for three reasons. Listing the
+// networks with that takes longer than this whole compile, and allocates for
+// each one (BenchmarkCompileMMDB). On a tree with joined branches its time
+// doubles with each node, without yielding, so a file of a few hundred bytes
+// would hang a load. And it does not say where it skipped an alias of the IPv4
+// tree. Tests compare the result with the library's lookups.
 type treeWalker struct {
 	nodes     []byte
 	nodeSize  int
