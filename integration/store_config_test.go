@@ -31,7 +31,7 @@ func TestStoreOverTLSShowsNoCredential(t *testing.T) {
 	c.WantLogs(1, storeDownLine, "set ca_file", "rediss://"+server.Addr)
 
 	shown := c.LogText()
-	for _, path := range []string{"/config/", "/metrics"} {
+	for _, path := range []string{"/config/", "/metrics", "/guard/status"} {
 		shown += c.Admin(path).Body
 	}
 	if strings.Contains(shown, "w0rd") || strings.Contains(shown, user) {

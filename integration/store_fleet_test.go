@@ -119,12 +119,14 @@ func TestStoreOnACluster(t *testing.T) {
 func TestStoreHoldsOnlyHashesThatExpireAndSeesLittleTraffic(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, redistest.Options{})
-	c := ct.Start(t, ct.Site(storeAt(server.URL(), "prefix shop")+
+	config := ct.Site(storeAt(server.URL(), "prefix shop")+
 		storedLimiter("address 50/d", "")+
 		storedLimiter("token 99/d", "key header:Authorization\nburst 99")+
 		storedLimiter("session 99/d", "key cookie:session\nalgorithm sliding_log"),
-		"rate_limit address token session"))
-	awaitStoreState(t, c, true)
+		"rate_limit address token session")
+	// The store named default would also be polled for overrides.
+	c := ct.Start(t, strings.ReplaceAll(config, "store default", "store counts"))
+	c.WantLogs(1, storeUpLine)
 	client := []ct.Option{ct.From("192.0.2.77"), ct.Header("Authorization", "Bearer s3cret"), ct.Header("Cookie", "session=c00kie")}
 	// Each second also brings a probe, and may bring a recheck.
 	wantRuns := func(most, perSecond, requests, status int) {

@@ -13,8 +13,8 @@ import (
 
 const (
 	storeUpMetric = "caddy_guard_store_up"
-	storeUpLine   = "store is up"
-	storeDownLine = "store is down"
+	storeUpLine   = `"msg":"store is up`
+	storeDownLine = `"msg":"store is down`
 )
 
 // storeAt defines the store named default, with a timeout that a busy machine meets.
