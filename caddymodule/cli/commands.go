@@ -14,4 +14,5 @@ var commands = []func(*options) *cobra.Command{
 	modeCommand,
 	overridesCommand,
 	replayCommand,
+	dashboardCommand,
 }
