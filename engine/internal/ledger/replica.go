@@ -77,7 +77,7 @@ func (l *Ledger) Sync(ctx context.Context, place Place, r Replica, now time.Time
 			}
 			if swapped {
 				l.mu.Lock()
-				l.links[place].seen = next
+				l.links[place].seen, l.links[place].revision = next, 0 // the new revision is not known
 				l.mu.Unlock()
 				return nil
 			}

@@ -1,0 +1,93 @@
+package engine
+
+import (
+	"encoding/json"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// desk is an engine as an operator meets it, with a gate for each policy but "spare".
+type desk struct {
+	*Engine
+	t     testing.TB
+	gates map[string]*Gate
+}
+
+func newDesk(t testing.TB, config string, host Host) desk {
+	t.Helper()
+	var parsed Config
+	if err := json.Unmarshal([]byte(config), &parsed); err != nil {
+		t.Fatal(err)
+	}
+	e, err := New(parsed, host)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(e.Close)
+	d := desk{e, t, map[string]*Gate{}}
+	for _, p := range e.Policies() {
+		if p.name != "spare" {
+			d.gates[p.name] = &Gate{engine: e, kind: p.kind}
+			d.gates[p.name].add(p)
+		}
+	}
+	return d
+}
+
+// visitor has the attributes of a request, by name.
+type visitor map[string]string
+
+func (v visitor) Attribute(a *Attribute) (string, error) { return v[a.Name], nil }
+
+// want sends one event for each of the results, which have spaces between.
+func (d desk) want(results, policy, address string, attributes visitor) {
+	d.t.Helper()
+	var got []string
+	for range strings.Fields(results) {
+		decisions, _ := d.gates[policy].Decide(&Event{Client: ParseAddress(address), Time: Now(), Attributes: attributes}, nil)
+		result := VerdictOff
+		if len(decisions) > 0 {
+			result = decisions[0].Result.String()
+		}
+		got = append(got, result)
+	}
+	if !slices.Equal(got, strings.Fields(results)) {
+		d.t.Errorf("%s for %s %v: %v, want %s", policy, address, attributes, got, results)
+	}
+}
+
+func (d desk) made(o OverrideStatus, err error) OverrideStatus {
+	d.t.Helper()
+	if err != nil {
+		d.t.Fatal(err)
+	}
+	return o
+}
+
+func (d desk) reset(r ResetRequest) ResetResult {
+	d.t.Helper()
+	result, err := d.Reset(r)
+	if err != nil {
+		d.t.Fatal(err)
+	}
+	return result
+}
+
+func (d desk) status(policy string) PolicyStatus {
+	d.t.Helper()
+	status, err := d.Status(policy, HistoryEach)
+	if err != nil {
+		d.t.Fatal(err)
+	}
+	return status.Policies[0]
+}
+
+func (d desk) verdict(policy string, r ExplainRequest) Verdict {
+	d.t.Helper()
+	explanation, err := d.Explain(r)
+	if err != nil {
+		d.t.Fatal(err)
+	}
+	return explanation.Policies[slices.IndexFunc(explanation.Policies, func(v Verdict) bool { return v.Policy == policy })]
+}

@@ -1,0 +1,63 @@
+package engine
+
+import (
+	"reflect"
+	"testing"
+	"time"
+)
+
+func TestExplainNamesTheRuleAndChangesNothing(t *testing.T) {
+	d := newDesk(t, `{
+		"geo_locators": {"default": {"type": "geofeed", "entry": ["203.0.113.0/24,US,US-TX", "198.51.100.0/24,DE"]}},
+		"geo_acls": {"markets": {"allow": ["CA", "US-TX"], "exempt": ["private"]}},
+		"ip_acls": {"office": {"allow": ["10.0.0.0/8"], "deny": ["10.9.0.0/16"]}, "spare": {"allow": ["all"], "mode": "off"}},
+		"rate_limiters": {
+			"api": {"rate": "1/h", "keys": ["header:Authorization"], "exempt": ["office"],
+				"tier": {"attribute": "header:X-Plan", "rates": {"pro": "50/h"}}},
+			"pair": {"rate": "5/h", "keys": ["host", "header:X-Tenant"]}
+		},
+		"abuse_defenses": {"shop": {"rate": "3/h", "deny_cidr": ["192.0.2.0/25"], "deny_user_agent": ["BadBot"], "require_user_agent": true}}
+	}`, Host{})
+	d.want("allowed blocked", "api", "203.0.113.7", visitor{"Authorization": "token"})
+	d.want("allowed", "shop", "203.0.113.7", visitor{"User-Agent": "curl"})
+	top, _ := d.Top("api", 0)
+	d.made(d.Exempt(TargetRequest{Target: "friend", For: anHour}))
+	before := d.Metrics(time.Time{})
+
+	const texan = "203.0.113.7"
+	for _, c := range []struct {
+		policy       string
+		request      ExplainRequest
+		result, rule string
+		remaining    int64
+	}{
+		{"office", ExplainRequest{Address: "10.9.0.1"}, "blocked", "deny 10.9.0.0/16", 0},
+		{"office", ExplainRequest{Address: "[::ffff:10.0.0.1]:443"}, "allowed", "allow 10.0.0.0/8", 0},
+		{"office", ExplainRequest{Address: "2001:db8::/64"}, "blocked", "default deny", 0},
+		{"spare", ExplainRequest{Address: texan}, "off", "mode off", 0},
+		{"markets", ExplainRequest{Address: texan}, "allowed", "allow US-TX", 0},
+		{"markets", ExplainRequest{Address: "198.51.100.9"}, "blocked", "not in allow CA US-TX", 0},
+		{"markets", ExplainRequest{Address: "192.0.2.1"}, "blocked", "unknown deny", 0},
+		{"markets", ExplainRequest{Address: "10.0.0.1"}, "exempt", "exempt private", 0},
+		{"shop", ExplainRequest{Address: texan}, "allowed", "rate 3/h, burst 3 by client_ip", 2},
+		{"shop", ExplainRequest{Address: "192.0.2.1"}, "would_block", "deny_cidr 192.0.2.0/25", 0},
+		{"shop", ExplainRequest{texan, "", visitor{"header:user-agent": "a badbot/2"}}, "would_block", "deny_user_agent BadBot", 0},
+		{"shop", ExplainRequest{texan, "", visitor{"header:User-Agent": ""}}, "would_block", "require_user_agent", 0},
+		{"api", ExplainRequest{Address: texan}, "unknown", "rate 1/h by header:Authorization", 0},
+		{"api", ExplainRequest{Address: texan, Key: "token"}, "blocked", "rate 1/h by header:Authorization", 0},
+		{"api", ExplainRequest{Address: texan, Key: top.Clients[0].Client}, "blocked", "rate 1/h by header:Authorization", 0},
+		{"api", ExplainRequest{texan, "token", visitor{"header:X-Plan": "pro"}}, "allowed", "tier 50/h by header:Authorization", 49},
+		{"api", ExplainRequest{Address: texan, Key: "friend"}, "exempt", "exempt (override)", 0},
+		{"api", ExplainRequest{Address: "10.0.0.1"}, "exempt", "exempt office", 0},
+		{"pair", ExplainRequest{Address: texan, Key: "acme"}, "unknown", "rate 5/h by host header:X-Tenant", 0},
+		{"pair", ExplainRequest{texan, "acme", visitor{"host": "example.com"}}, "allowed", "rate 5/h by host header:X-Tenant", 5},
+	} {
+		got := d.verdict(c.policy, c.request)
+		if got.Result != c.result || got.Rule != c.rule || c.remaining != 0 && got.Quota.Remaining != c.remaining {
+			t.Errorf("%s, %+v: %s by %q with %+v; want %s by %q", c.policy, c.request, got.Result, got.Rule, got.Quota, c.result, c.rule)
+		}
+	}
+	if after := d.Metrics(time.Time{}); !reflect.DeepEqual(before, after) {
+		t.Errorf("explaining changed the metrics from %+v to %+v", before, after)
+	}
+}

@@ -1,0 +1,60 @@
+package engine
+
+import (
+	"testing"
+	"time"
+)
+
+func TestConditions(t *testing.T) {
+	d := newDesk(t, `{
+		"ip_acls": {"spare": {"allow": ["10.0.0.0/8"]}, "partners": {"allow": ["192.0.2.0/24"]}, "parked": {"allow": ["all"], "mode": "off"}},
+		"rate_limiters": {
+			"site": {"rate": "99/h", "keys": ["client_ip"]},
+			"api": {"rate": "99/h", "keys": ["header:Authorization"], "exempt": ["partners"]}
+		},
+		"abuse_defenses": {"shop": {}}
+	}`, Host{})
+	d.policies["partners"].attached = [planeCount][scopeCount]bool{}
+	for range 60 {
+		d.want("allowed", "site", "172.17.0.1", nil)
+		d.want("allowed", "api", "172.17.0.1", visitor{"Authorization": "token"})
+	}
+	for policy, want := range map[string]Condition{
+		"spare": ConditionNoRoutes, "partners": ConditionEnforcing, "parked": ConditionOff,
+		"site": ConditionClientIPHidden, "api": ConditionEnforcing, "shop": ConditionLogOnly,
+	} {
+		if got := d.status(policy); got.Condition != want || got.Message == "" {
+			t.Errorf("%s is %s (%s), want %s", policy, got.Condition, got.Message, want)
+		}
+	}
+}
+
+func TestCountsSayWhatClientsGot(t *testing.T) {
+	d := newDesk(t, `{"rate_limiters": {
+		"strict": {"rate": "2/h", "keys": ["client_ip"], "max_keys": 1, "max_keys_action": "reject"},
+		"lax": {"rate": "1/h", "keys": ["client_ip"], "max_keys": 1, "mode": "log_only"}
+	}}`, Host{})
+	d.want("allowed allowed blocked", "strict", "192.0.2.1", nil)
+	d.want("full", "strict", "192.0.2.2", nil)
+	d.want("allowed would_block would_block", "lax", "192.0.2.1", nil)
+	d.want("full", "lax", "192.0.2.2", nil)
+
+	for policy, want := range map[string]Period{
+		"strict": {Counts{Allowed: 2, Blocked: 2}, 0.5, 0},
+		"lax":    {Counts{Allowed: 2, WouldBlock: 2}, 0, 0.5},
+	} {
+		got := d.status(policy)
+		if got.Counts != (RecentCounts{want, want, want}) || *got.Keys != (KeyUse{Used: 1, Capacity: 1}) {
+			t.Errorf("%s: %+v with %+v", policy, got.Counts, got.Keys)
+		}
+	}
+	status, _ := d.Status("", HistoryTotal)
+	// The minute may have turned since the counts were sampled.
+	last, before := status.History[59], status.History[58]
+	if last.Allowed+before.Allowed != 4 || last.Time.Sub(before.Time) != time.Minute || status.Time.Sub(last.Time).Abs() > time.Minute {
+		t.Errorf("the history ends in %+v and %+v", before, last)
+	}
+	if top, _ := d.Top("", 1); len(top.Clients) != 1 || top.Clients[0].Policy != "lax" || top.Clients[0].WouldBlock != 2 {
+		t.Errorf("top is %+v", top)
+	}
+}
