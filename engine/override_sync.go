@@ -64,7 +64,7 @@ func (e *Engine) replicas() (all []replica) {
 		all = append(all, replica{e.host.Storage, ledger.Storage, 2 * time.Second, 5 * time.Second})
 	}
 	if fleet := e.stores[defaultStore]; fleet != nil {
-		all = append(all, replica{fleetReplica{fleet.client}, ledger.Fleet, 500 * time.Millisecond, 500 * time.Millisecond})
+		all = append(all, replica{fleetReplica{fleet.client}, ledger.Fleet, 500 * time.Millisecond, fleet.client.Timeout()})
 	}
 	return all
 }

@@ -183,11 +183,12 @@ func TestClientIPHiddenWarnsOnceAndClearsWhenTheProxyIsTrusted(t *testing.T) {
 	o.WantLogs(1, "client addresses seem hidden")
 
 	o.Reload(config)
+	o.wantFirstAnswer(200, ct.From("192.0.2.1"))
 	if refused := visit(); refused != 0 {
 		t.Errorf("%d were refused behind a trusted proxy", refused)
 	}
 	o.wantCondition("site", engine.ConditionEnforcing)
-	if counts := o.policy("site").Counts.Hour; counts.Allowed != 70 || counts.Blocked != 50 {
+	if counts := o.policy("site").Counts.Hour; counts.Allowed != 71 || counts.Blocked != 50 {
 		t.Errorf("counts across the reload are %+v", counts)
 	}
 	o.WantLogs(1, "client addresses seem hidden")

@@ -46,7 +46,7 @@ func TestOverridesSurviveReloadsAndRestarts(t *testing.T) {
 		func() { o.Stop(); o.Start(config) },
 	} {
 		change()
-		o.Want(403, "/", fromScanner)
+		o.wantFirstAnswer(403, fromScanner)
 		o.WantEach([]int{200, 200, 200, 200, 429}, "/", ct.From(fmt.Sprint("203.0.113.", i)))
 	}
 

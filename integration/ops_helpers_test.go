@@ -108,6 +108,19 @@ func (o operator) awaitStatus(status int, options ...ct.Option) {
 	ct.Eventually(o.t, "a response's status to change", func() bool { return o.Get("/", options...).Status == status })
 }
 
+// wantFirstAnswer asks again if a closing server drops the connection, as one
+// may just after a reload.
+func (o operator) wantFirstAnswer(status int, options ...ct.Option) {
+	o.t.Helper()
+	ct.Eventually(o.t, "an answer", func() bool {
+		response, err := o.Try("/", options...)
+		if err == nil && response.Status != status {
+			o.t.Errorf("the first answer has status %d, want %d", response.Status, status)
+		}
+		return err == nil
+	})
+}
+
 // stored is the overrides file, or "" if there is none.
 func (o operator) stored() string {
 	text, _ := os.ReadFile(o.Path(overridesFile))

@@ -189,7 +189,12 @@ func (l *Ledger) Problems() (problems []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for place := range placeCount {
-		if problem := l.links[place].problem(); problem != "" {
+		link := &l.links[place]
+		// A store reports its own outages. They matter here only if something waits.
+		if place == Fleet && link.unreadable == "" && (link.failure == "" || !l.document.addsTo(link.seen)) {
+			continue
+		}
+		if problem := link.problem(); problem != "" {
 			problems = append(problems, problem)
 		}
 	}
