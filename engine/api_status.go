@@ -64,12 +64,12 @@ type PolicyStatus struct {
 // Settings are the options of a policy that an override can replace. In an
 // override, a field that is absent stays as it is, and an empty list clears.
 type Settings struct {
-	Mode             Mode   `json:"mode,omitempty"`
-	Rate             string `json:"rate,omitempty"`
-	Burst            int64  `json:"burst,omitempty"`
-	DenyCIDR         List   `json:"deny_cidr,omitzero"`
-	DenyUserAgent    List   `json:"deny_user_agent,omitzero"`
-	RequireUserAgent *bool  `json:"require_user_agent,omitempty"`
+	Mode             Mode     `json:"mode,omitempty"`
+	Rate             string   `json:"rate,omitempty"`
+	Burst            int64    `json:"burst,omitempty"`
+	DenyCIDR         []string `json:"deny_cidr,omitzero"`
+	DenyUserAgent    []string `json:"deny_user_agent,omitzero"`
+	RequireUserAgent *bool    `json:"require_user_agent,omitempty"`
 }
 
 // Counts are a policy's decisions over some time. Allowed includes exempt

@@ -5,6 +5,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -91,6 +92,7 @@ func New(config Config, host Host) (*Engine, error) {
 		return acquireZero[source.Counters](e, "source", path)
 	})
 	e.control.shared = acquireMemory(e, "overrides", "", newSharedControl)
+	e.control.fleetPatience = time.Duration(cmp.Or(config.Stores[defaultStore].Timeout, usualFleetPatience))
 	if err := e.load(config); err != nil {
 		e.Close()
 		return nil, err

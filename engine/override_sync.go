@@ -18,7 +18,9 @@ const (
 	// storage's one-second waits for its lock.
 	commandPatience = 2500 * time.Millisecond
 	syncPatience    = 20 * time.Second
-	commitPoll      = 5 * time.Millisecond
+	// usualFleetPatience is for a store with no timeout of its own.
+	usualFleetPatience = Duration(100 * time.Millisecond)
+	commitPoll         = 5 * time.Millisecond
 )
 
 // Storage holds the overrides' document for one node, or for several.
@@ -44,10 +46,12 @@ func newSharedControl() *sharedControl {
 
 // control is one config's view of the overrides.
 type control struct {
-	shared   *sharedControl
-	restored sync.Once
-	applying sync.Mutex
-	applied  applied
+	shared *sharedControl
+	// fleetPatience is the timeout of the store named default.
+	fleetPatience time.Duration
+	restored      sync.Once
+	applying      sync.Mutex
+	applied       applied
 }
 
 // replica is a copy of the overrides, and the pace at which it is read.
@@ -64,7 +68,7 @@ func (e *Engine) replicas() (all []replica) {
 		all = append(all, replica{e.host.Storage, ledger.Storage, 2 * time.Second, 5 * time.Second})
 	}
 	if fleet := e.stores[defaultStore]; fleet != nil {
-		all = append(all, replica{fleetReplica{fleet.client}, ledger.Fleet, 500 * time.Millisecond, fleet.client.Timeout()})
+		all = append(all, replica{fleetReplica{fleet.client}, ledger.Fleet, 500 * time.Millisecond, e.control.fleetPatience})
 	}
 	return all
 }

@@ -77,8 +77,8 @@ sets something else. A list replaces the configured one, and "" empties it.`,
 	flags.Var(durationFlag{&request.For}, "for", untilRemoved)
 	flags.Int64Var(&request.Burst, "burst", 0, "The size of a token bucket")
 	flags.StringVar((*string)(&request.Mode), "mode", "", "enforce, log_only or off")
-	flags.StringSliceVar((*[]string)(&request.DenyCIDR), "deny-cidr", nil, "abuse_defense: the `networks` to refuse, with commas between")
-	flags.StringArrayVar((*[]string)(&request.DenyUserAgent), "deny-user-agent", nil, "abuse_defense: refuse a User-Agent with this `text`; repeatable")
+	flags.StringSliceVar(&request.DenyCIDR, "deny-cidr", nil, "abuse_defense: the `networks` to refuse, with commas between")
+	flags.StringArrayVar(&request.DenyUserAgent, "deny-user-agent", nil, "abuse_defense: refuse a User-Agent with this `text`; repeatable")
 	flags.BoolVar(&requireAgent, "require-user-agent", false, "abuse_defense: refuse a request without a User-Agent")
 	addReason(cmd, &request.Reason)
 	return cmd

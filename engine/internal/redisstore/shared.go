@@ -8,9 +8,6 @@ import (
 // sharedLife is how long a shared document outlasts its last reader.
 const sharedLife = 35 * 24 * time.Hour
 
-// Timeout is the longest that an event may wait for the store.
-func (s *Store) Timeout() time.Duration { return s.settings.Timeout }
-
 // ReadShared returns a document that all nodes share, and its revision, which
 // is zero if there is none. doc is nil if the revision is the known one.
 func (s *Store) ReadShared(ctx context.Context, name string, known uint64) (doc []byte, revision uint64, err error) {
