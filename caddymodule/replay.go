@@ -70,10 +70,10 @@ func ReplayLogs(configJSON []byte, logs []accesslog.Log, host string) (*LogRepla
 	if err != nil {
 		return nil, err
 	}
-	for record := range reader.Records() {
+	reader.Each(func(record *accesslog.Record) {
 		rehearsal.Begin(record.Start)
 		servers.Serve(record)
-	}
+	})
 	replay := &LogReplay{rehearsal.Report(), reader.Stats}
 	replay.Notes = append(replay.Notes, slices.Concat(reader.Notes(), servers.Notes())...)
 	return replay, nil

@@ -23,7 +23,8 @@ type ReplayRequest struct {
 // LiveReplay is the answer to a [ReplayRequest].
 type LiveReplay struct {
 	Policy string `json:"policy"`
-	Draft  Draft  `json:"draft"`
+	// Draft is the settings that were run, in full.
+	Draft Settings `json:"draft"`
 	ReplaySummary
 	Clients     int     `json:"clients"`
 	LastSeconds float64 `json:"last_seconds"`
@@ -32,15 +33,6 @@ type LiveReplay struct {
 	// Peak and Suggested leave out the requests that are exempt or denied by a list.
 	Peak      *Peak       `json:"peak,omitempty"`
 	Suggested *Suggestion `json:"suggested,omitempty"`
-}
-
-// Draft is the complete settings that a live replay ran.
-type Draft struct {
-	Rate             Rate  `json:"rate"`
-	Burst            int64 `json:"burst"`
-	DenyCIDR         List  `json:"deny_cidr"`
-	DenyUserAgent    List  `json:"deny_user_agent"`
-	RequireUserAgent bool  `json:"require_user_agent"`
 }
 
 // Replay runs a draft over an abuse_defense's recent requests, as if it had
@@ -59,7 +51,7 @@ func (e *Engine) replayAt(now int64, request ReplayRequest) (LiveReplay, error) 
 	case last < 0:
 		return LiveReplay{}, optionError("last", "it must be a positive duration, such as 15m")
 	}
-	live, err := e.replayedPolicy(request.Policy)
+	live, err := e.policyNamed(request.Policy)
 	if err != nil {
 		return LiveReplay{}, err
 	}
@@ -67,11 +59,15 @@ func (e *Engine) replayAt(now int64, request ReplayRequest) (LiveReplay, error) 
 		return LiveReplay{}, fmt.Errorf("%s keeps no recent requests, only an abuse_defense does: "+
 			"replay an access log instead, with `caddy guard replay <log> --config <file>`", live)
 	}
-	config, err := live.drafted(request.Settings)
+	e.restoreOverrides()
+	draft, err := live.tune(live.tuning.Load().changes.with(request.Settings))
 	if err != nil {
 		return LiveReplay{}, err
 	}
-	gate, err := live.understudy(config)
+	if request.Burst != 0 && request.Rate == "" && draft.quota.Window == 0 {
+		return LiveReplay{}, optionError("burst", "it needs a rate, and the policy has none: add one such as 20/s")
+	}
+	gate, err := live.understudy(*draft)
 	if err != nil {
 		return LiveReplay{}, err
 	}
@@ -82,28 +78,27 @@ func (e *Engine) replayAt(now int64, request ReplayRequest) (LiveReplay, error) 
 	from := now - int64(last)
 	answer := replayRecent(gate, snapshot, from)
 	answer.Policy, answer.LastSeconds = live.name, roundedSeconds(int64(last))
-	answer.Draft = Draft{
-		cmp.Or(config.Rate, Rate{0, time.Second}), gate.policies[0].configured.quota.Burst,
-		append(List{}, config.DenyCIDR...), append(List{}, config.DenyUserAgent...), config.RequireUserAgent,
-	}
+	answer.Draft = live.settings(draft)
+	answer.Draft.Mode = ""
 	answer.Truncated = snapshot.DroppedUntil != 0 && snapshot.DroppedUntil >= from
 	answer.Notes = append(answer.Notes, live.replayNotes(answer.Truncated)...)
 	return answer, nil
 }
 
-// understudy returns a gate that enforces config in the policy's place. It is
-// in an engine of its own, with empty buckets in memory.
-func (p *Policy) understudy(config AbuseDefense) (*Gate, error) {
-	config.Mode, config.Store, config.Honeypot = ModeEnforce, "", ""
+// understudy returns a gate that enforces a tuning in the policy's place. It
+// is in an engine of its own, with empty buckets in memory.
+func (p *Policy) understudy(settings tuning) (*Gate, error) {
 	private, err := New(Config{}, Host{})
 	if err != nil {
 		return nil, err
 	}
-	draft, err := private.define(p.name, config)
+	draft, err := private.define(p.name, AbuseDefense{MaxKeys: p.limiter.config.MaxKeys})
 	if err != nil {
 		return nil, err
 	}
-	draft.exempt, draft.abuse.recent = p.exempt, nil
+	settings.mode = ModeEnforce
+	draft.configured, draft.exempt, draft.abuse.recent = settings, p.exempt, nil
+	private.restoreOverrides() // or the first decision would, and drop those that it is lent
 	private.incident.Store(p.engine.incident.Load())
 	gate := &Gate{engine: private, kind: KindAbuseDefense}
 	gate.add(draft)
@@ -173,34 +168,4 @@ func (a *recentAttributes) Attribute(attribute *Attribute) (string, error) {
 		return a.Path, nil
 	}
 	return "", nil
-}
-
-func (e *Engine) replayedPolicy(name string) (*Policy, error) {
-	for _, p := range e.Policies() {
-		if p.name == name {
-			return p, nil
-		}
-	}
-	return nil, fmt.Errorf("policy %q: %w", name, ErrNotFound)
-}
-
-// drafted is the defense's config with a draft laid over it.
-func (p *Policy) drafted(draft Settings) (config AbuseDefense, err error) {
-	config = p.config.(AbuseDefense)
-	if draft.Rate != "" {
-		if config.Rate, err = ParseRate(draft.Rate); err != nil {
-			return config, err
-		}
-	}
-	config.Burst = cmp.Or(draft.Burst, config.Burst)
-	if draft.DenyCIDR != nil {
-		config.DenyCIDR = draft.DenyCIDR
-	}
-	if draft.DenyUserAgent != nil {
-		config.DenyUserAgent = draft.DenyUserAgent
-	}
-	if draft.RequireUserAgent != nil {
-		config.RequireUserAgent = *draft.RequireUserAgent
-	}
-	return config, config.Check()
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -109,4 +110,24 @@ func TestAbuseDefenseAllowsWithoutAllocating(t *testing.T) {
 	if allocations := testing.AllocsPerRun(1000, func() { gate.Decide(ev, buffer[:]) }); allocations != 0 {
 		t.Errorf("%v allocations a request", allocations)
 	}
+}
+
+type panickingAttributes struct{}
+
+func (panickingAttributes) Attribute(*Attribute) (string, error) { panic("broken") }
+
+func TestAbuseDefenseServesOnAPanicOrAnInvalidOverride(t *testing.T) {
+	e, gate := abuseGate(t, AbuseDefense{Common: Common{Mode: ModeEnforce}, RequireUserAgent: true})
+	want := func(ev Event, reason Reason) {
+		t.Helper()
+		decisions, _ := gate.Decide(&ev, nil)
+		if decisions.Refusal() != nil || !slices.Contains(e.Metrics(time.Now()).Abuse, AbuseCount{"app", FailOpen, reason, 1}) {
+			t.Errorf("%s: %+v", reason, decisions)
+		}
+	}
+	want(Event{Client: nthClient(1), Attributes: panickingAttributes{}}, ReasonInternalError)
+	rejected := gate.policies[0].configured
+	rejected.rejected = true
+	gate.policies[0].tuning.Store(&rejected)
+	want(Event{Client: nthClient(1)}, ReasonInvalidOverride)
 }

@@ -144,6 +144,20 @@ func TestLiveReplayOutlivesReloadsAndShowsClientTextAsText(t *testing.T) {
 		}
 	}
 	c.ExpectError("request error")
+
+	// A draft is laid over the overrides in force.
+	c.Admin("/guard/set", ct.Post("application/json", `{"policy":"shop","burst":2}`))
+	if report := replayed[engine.LiveReplay](t, c, "--policy", "shop", "--rate", "1/d"); report.WouldBlock != 1 || report.Draft.Burst != 2 {
+		t.Errorf("%+v", report)
+	}
+	c.Admin("/guard/exempt", ct.Post("application/json", `{"target":"192.0.2.1","for":"1h"}`))
+	if report := replayed[engine.LiveReplay](t, c, "--policy", "shop"); report.Requests != 3 || report.WouldBlock != 0 {
+		t.Errorf("%+v", report)
+	}
+	c.Admin("/guard/explain", ct.Post("application/json", `{"address":"192.0.2.9"}`))
+	if report := replayed[engine.LiveReplay](t, c, "--policy", "shop", "--deny-cidr", "192.0.2.1,::1"); report.Requests != 3 || report.WouldBlock != 3 {
+		t.Errorf("%+v", report)
+	}
 	wantReplayError(t, c, "nothing to replay")
 	wantReplayError(t, c, "--rate is for a live replay", "access.log", "--rate", "5/s")
 }

@@ -26,7 +26,7 @@ const recordedSites = `{
 		}
 		ip_acl office allow 192.0.2.0/30
 		rate_limit site 25/d
-		rate_limit login 2/d {
+		rate_limit login 1/d {
 			count_status 401
 			ban 1h
 		}
@@ -70,7 +70,10 @@ http://shop.test:$PORT {
 		path /login site login
 	}
 	redir /old /new
-	respond /login 401
+	handle /login {
+		@post method POST
+		respond @post 401
+	}
 	handle_path /api/* {
 		rate_limit /items 3/d {
 			key header:X-Api-Key|client_ip
@@ -173,9 +176,8 @@ func TestOfflineReplayGivesTheRefusalsOfEnforcing(t *testing.T) {
 		if p.AsMatcher == 0 && p.WouldBlock != blocked[p.Policy] {
 			t.Errorf("%s refused %d live, and %d in the replay", p.Policy, blocked[p.Policy], p.WouldBlock)
 		}
-		t.Logf("%+v", p)
 	}
-	if !maps.Equal(replayJudged, judged) {
+	if !maps.Equal(replayJudged, judged) || blocked["login"] == 0 || blocked["posts"] == 0 {
 		t.Errorf("decisions by policy:\nreplay %v\nlive   %v", replayJudged, judged)
 	}
 }

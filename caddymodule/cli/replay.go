@@ -16,9 +16,8 @@ var draftFlags = []string{"policy", "rate", "burst", "deny-cidr", "deny-user-age
 
 func replayCommand(o *options) *cobra.Command {
 	var request engine.ReplayRequest
-	var networks, agents []string
 	var requireAgent bool
-	var last, host string
+	var host string
 	cmd := &cobra.Command{
 		Use:   "replay (--policy <name> [draft flags] | <log>... --config <file>)",
 		Short: "Shows whom a limit would have refused, before it is enforced",
@@ -39,13 +38,13 @@ compressed with gzip or zstd; - is standard input.`,
 	flags.StringVar(&request.Policy, "policy", "", "The abuse_defense whose recent requests to replay")
 	flags.StringVar(&request.Rate, "rate", "", "Draft rate, such as 20/s; 0/s for none")
 	flags.Int64Var(&request.Burst, "burst", 0, "Draft size of the bucket")
-	flags.StringSliceVar(&networks, "deny-cidr", nil, "Draft networks to deny; repeat the flag or use commas")
-	flags.StringArrayVar(&agents, "deny-user-agent", nil, "Draft part of a User-Agent to deny; repeat the flag for more")
+	flags.StringSliceVar((*[]string)(&request.DenyCIDR), "deny-cidr", nil, "Draft `networks` to refuse, with commas between")
+	flags.StringArrayVar((*[]string)(&request.DenyUserAgent), "deny-user-agent", nil, "Draft `text` of a User-Agent to refuse; repeatable")
 	flags.BoolVar(&requireAgent, "require-user-agent", false, "Draft whether a request must have a User-Agent")
-	flags.StringVar(&last, "last", "15m", "How far back to look")
+	flags.Var(durationFlag{&request.Last}, "last", "How far back to look (default 15m)")
 	flags.StringVar(&host, "host", "", "The host[:port] of the requests in a log that has none")
 
-	cmd.RunE = func(cmd *cobra.Command, logs []string) (err error) {
+	cmd.RunE = func(cmd *cobra.Command, logs []string) error {
 		if len(logs) > 0 {
 			if i := slices.IndexFunc(draftFlags, flags.Changed); i >= 0 {
 				return fmt.Errorf("--%s is for a live replay, and %q was taken for a log: to replay logs, write the draft in --config", draftFlags[i], logs[0])
@@ -60,26 +59,13 @@ compressed with gzip or zstd; - is standard input.`,
 		case flags.Changed("burst") && request.Burst < 1:
 			return errors.New("--burst must be at least 1: for no limit, write --rate 0/s")
 		}
-		if request.Last, err = engine.ParseDuration(last); err != nil {
-			return fmt.Errorf("--last: %w", err)
-		}
-		if flags.Changed("deny-cidr") {
-			request.DenyCIDR = draftList(networks)
-		}
-		if flags.Changed("deny-user-agent") {
-			request.DenyUserAgent = draftList(agents)
-		}
+		request.DenyUserAgent = slices.DeleteFunc(request.DenyUserAgent, func(part string) bool { return part == "" })
 		if flags.Changed("require-user-agent") {
 			request.RequireUserAgent = &requireAgent
 		}
 		return post(cmd, o, "replay", request, showLiveReplay)
 	}
 	return cmd
-}
-
-// draftList is never nil, because an empty list clears the policy's own.
-func draftList(values []string) engine.List {
-	return slices.DeleteFunc(append(engine.List{}, values...), func(value string) bool { return value == "" })
 }
 
 func showLiveReplay(w io.Writer, replay engine.LiveReplay) {

@@ -12,9 +12,9 @@ import (
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
-func describeDraft(draft engine.Draft) string {
+func describeDraft(draft engine.Settings) string {
 	parts := []string{"no rate"}
-	if draft.Rate.Events > 0 {
+	if draft.Burst > 0 {
 		parts[0] = fmt.Sprintf("rate %s, burst %d", draft.Rate, draft.Burst)
 	}
 	if len(draft.DenyCIDR) > 0 {
@@ -23,7 +23,7 @@ func describeDraft(draft engine.Draft) string {
 	if len(draft.DenyUserAgent) > 0 {
 		parts = append(parts, "deny_user_agent "+ellipsis(strings.Join(draft.DenyUserAgent, " | "), 80))
 	}
-	if draft.RequireUserAgent {
+	if draft.RequireUserAgent != nil && *draft.RequireUserAgent {
 		parts = append(parts, "require_user_agent")
 	}
 	return strings.Join(parts, ", ")
@@ -33,11 +33,8 @@ func describeRequests(s engine.ReplaySummary) string {
 	if s.Requests == 0 {
 		return "0"
 	}
-	span := s.To.Sub(s.From).Round(time.Millisecond)
-	if span >= time.Minute {
-		span = span.Round(time.Second)
-	}
-	return fmt.Sprintf("%d in %s, from %s to %s UTC", s.Requests, span, s.From.Format(time.DateTime), s.To.Format(time.DateTime))
+	return fmt.Sprintf("%d in %s, from %s to %s", s.Requests, brief(s.To.Sub(s.From)),
+		s.From.Local().Format(time.DateTime), s.To.Local().Format(time.DateTime+" MST"))
 }
 
 func describeRefusals(s engine.ReplaySummary) string {
@@ -75,9 +72,7 @@ func showReplayNotes(w io.Writer, notes []string) {
 	if len(notes) > 0 {
 		fmt.Fprintln(w)
 	}
-	for _, note := range notes {
-		fmt.Fprintln(w, "Note:", safe(note))
-	}
+	showLines(w, "Note: ", notes)
 }
 
 func ellipsis(text string, most int) string {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"time"
 )
 
@@ -13,6 +12,7 @@ const (
 	// for those that began before them.
 	maxWaiting      = 50_000
 	maxWaitingBytes = 48 << 20
+	batchBytes      = 128 << 10
 	maxExamples     = 5
 )
 
@@ -78,37 +78,57 @@ func NewReader(logs []Log, options Options) (*Reader, error) {
 	return r, nil
 }
 
-// Records yields the requests of all logs, with times that never go back.
-func (r *Reader) Records() iter.Seq[*Record] {
-	return func(yield func(*Record) bool) {
-		var waiting queue
-		var waitingBytes int
-		var latest int64
-		release := func() bool {
-			record := waiting.take().record
-			waitingBytes -= record.size
-			if record.Start < latest {
-				r.OutOfOrder++
+// Each calls use for the requests of all logs, with times that never go back.
+// It reads ahead on another goroutine, so the Stats are for when it has returned.
+func (r *Reader) Each(use func(*Record)) {
+	batches := make(chan []*Record, 2)
+	go func() {
+		defer close(batches)
+		var batch []*Record
+		var size int
+		r.inOrder(func(record *Record) {
+			batch = append(batch, record)
+			if size += record.size; size >= batchBytes {
+				batches <- batch
+				batch, size = make([]*Record, 0, len(batch)), 0
 			}
-			latest = max(latest, record.Start)
-			record.Start = latest
-			return yield(record)
-		}
-		for record := range r.asLogged {
-			waiting.put(record.Start, record, nil)
-			for waitingBytes += record.size; waiting.len() > maxWaiting || waitingBytes > maxWaitingBytes; {
-				if !release() {
-					return
-				}
-			}
-		}
-		for waiting.len() > 0 && release() {
+		})
+		batches <- batch
+	}()
+	for batch := range batches {
+		for _, record := range batch {
+			use(record)
 		}
 	}
 }
 
+func (r *Reader) inOrder(use func(*Record)) {
+	var waiting queue
+	var waitingBytes int
+	var latest int64
+	release := func() {
+		record := waiting.take().record
+		waitingBytes -= record.size
+		if record.Start < latest {
+			r.OutOfOrder++
+		}
+		latest = max(latest, record.Start)
+		record.Start = latest
+		use(record)
+	}
+	r.asLogged(func(record *Record) {
+		waiting.put(record.Start, record, nil)
+		for waitingBytes += record.size; waiting.len() > maxWaiting || waitingBytes > maxWaitingBytes; {
+			release()
+		}
+	})
+	for waiting.len() > 0 {
+		release()
+	}
+}
+
 // asLogged interleaves the logs by the times of their lines.
-func (r *Reader) asLogged(yield func(*Record) bool) {
+func (r *Reader) asLogged(use func(*Record)) {
 	var heads queue
 	advance := func(log *source) {
 		if record := r.next(log); record != nil {
@@ -120,9 +140,7 @@ func (r *Reader) asLogged(yield func(*Record) bool) {
 	}
 	for heads.len() > 0 {
 		head := heads.take()
-		if !yield(head.record) {
-			return
-		}
+		use(head.record)
 		advance(head.log)
 	}
 }

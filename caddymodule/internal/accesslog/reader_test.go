@@ -37,7 +37,9 @@ func readAll(t testing.TB, options Options, texts ...string) ([]*Record, *Reader
 	if err != nil {
 		t.Fatal(err)
 	}
-	return slices.Collect(reader.Records()), reader
+	var records []*Record
+	reader.Each(func(record *Record) { records = append(records, record) })
+	return records, reader
 }
 
 func readOne(t *testing.T, options Options, line string) *Record {
@@ -232,12 +234,12 @@ func FuzzLines(f *testing.F) {
 		}
 		var requests uint64
 		var latest int64
-		for record := range reader.Records() {
+		reader.Each(func(record *Record) {
 			if record.Header(); record.Start < latest || record.Start <= 0 {
 				t.Errorf("time %d comes after %d", record.Start, latest)
 			}
 			requests, latest = requests+1, record.Start
-		}
+		})
 		if requests+reader.Other+reader.Unreadable != reader.Lines || len(reader.Examples) > maxExamples {
 			t.Errorf("%d requests, and %+v", requests, reader.Stats)
 		}
