@@ -130,6 +130,9 @@ func replayRecent(gate *Gate, snapshot *recent.Snapshot, from int64) LiveReplay 
 	answer := LiveReplay{Clients: len(requests)}
 	answer.ReplaySummary = tally.summary(func(client netip.Prefix) uint64 { return requests[client] })
 	answer.Peak, answer.Suggested = limited.suggest()
+	if answer.Suggested != nil && answer.SpanSeconds < time.Minute.Seconds() {
+		answer.Notes = append(answer.Notes, "The requests span less than a minute, so the suggested rate may be too low.")
+	}
 	if cutAgents > 0 && len(gate.policies[0].configured.screens.agents) > 0 {
 		answer.note("Some user agents were too long to keep whole, so deny_user_agent saw only their start (requests: %d).", cutAgents)
 	}

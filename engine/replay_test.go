@@ -68,7 +68,7 @@ func TestReplaySaysWhatTheRingHasLost(t *testing.T) {
 		gate.Decide(&Event{Client: nthClient(1), Time: (i + 1) * step, Attributes: agent}, nil)
 	}
 	all, _ := e.replayAt(requests*step, ReplayRequest{Policy: "app"})
-	if !all.Truncated || all.Requests >= requests || all.SpanSeconds != float64(all.Requests-1)/1000 || len(all.Notes) != 2 {
+	if !all.Truncated || all.Requests >= requests || all.SpanSeconds != float64(all.Requests-1)/1000 || len(all.Notes) != 3 {
 		t.Errorf("%+v", all)
 	}
 	if want := (Peak{"10.0.0.1", 1000, int64(all.Requests)}); *all.Peak != want {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -83,7 +84,7 @@ func TestLiveReplayGivesTheRefusalsOfEnforcing(t *testing.T) {
 	}
 	top := map[string]uint64{}
 	for _, client := range report.TopClients {
-		if top[client.Client] = client.WouldBlock; client.Path != "/page" || client.Host != "127.0.0.1" || client.Method != "GET" {
+		if top[client.Client] = client.WouldBlock; client.Path != "/page" || client.Host != "127.0.0.1" || client.Method != http.MethodGet {
 			t.Errorf("%+v", client)
 		}
 	}

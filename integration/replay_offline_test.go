@@ -69,6 +69,8 @@ http://shop.test:$PORT {
 		path /health none
 		path /login site login
 	}
+	@lab ip_acl allow 192.0.2.13
+	redir @lab /lab
 	redir /old /new
 	handle /login {
 		@post method POST

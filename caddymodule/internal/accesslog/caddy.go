@@ -22,7 +22,7 @@ var (
 	// errOther marks a well-formed line that is not about a served request.
 	errOther = errors.New("it is not an access log entry")
 
-	errUnknownFormat = errors.New("it is in neither Caddy's format nor the combined format")
+	errUnknownFormat = errors.New("it is in neither Caddy's format nor the combined format, which have one entry a line")
 	errBrokenJSON    = errors.New("its JSON is cut off or malformed")
 )
 
@@ -48,6 +48,9 @@ func (p *parser) parse(line string) (*Record, error) {
 		return nil, errUnknownFormat
 	}
 	prefix, object := line[:brace], line[brace:]
+	if strings.TrimSpace(prefix) == "[" {
+		return nil, errors.New("it is a JSON array: write one entry a line, as `jq -c '.[]'` does")
+	}
 	if isConsole(prefix) && !strings.Contains(prefix, accessLogger) {
 		return nil, errOther
 	}

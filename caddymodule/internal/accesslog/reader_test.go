@@ -130,6 +130,7 @@ func TestLinesThatAreNoRequests(t *testing.T) {
 		t.Errorf("%+v", reader.Stats)
 	}
 	for line, cause := range map[string]string{
+		"[" + caddyLine + "]":              "JSON array",
 		"hello":                            "neither",
 		caddyLine[:200]:                    "cut off",
 		combinedLine[:60]:                  "cut off",

@@ -62,7 +62,7 @@ func (at place) afterResponse(directive string) place {
 func (l *Loader) routes(at place, raw caddyhttp.RouteList) ([]route, error) {
 	routes := make([]route, len(raw))
 	for i := range raw {
-		matchers, err := l.LoadMatchers(at.ctx, raw[i].MatcherSetsRaw)
+		matchers, err := l.LoadMatchers(at.ctx.WithValue(enclosingKey{}, at.enclosing), raw[i].MatcherSetsRaw)
 		if err != nil {
 			return nil, err
 		}
