@@ -54,6 +54,9 @@ func dashboardIncident(t *testing.T, browser *rod.Browser) {
 	b.must(b.page.InsertText("113.7"))
 	b.press(input.Enter)
 	b.see("#explanation", "203.0.113.7 is refused by 1 policy", "0 at 2/d", "Caddyfile:")
+	b.must(b.find("#chart").Focus())
+	b.press(input.ArrowLeft, input.ArrowLeft, input.ArrowLeft, input.ArrowLeft, input.ArrowLeft)
+	b.see("#legend", "Allowed 0", "Blocked 0")
 
 	b.click(`[aria-label="Reset 203.0.113.7"]`)
 	b.press(input.Enter)
@@ -98,7 +101,7 @@ func shopStatus(t *testing.T, c *ct.Caddy) engine.PolicyStatus {
 
 func dashboardRollout(t *testing.T, browser *rod.Browser) {
 	c := ct.Start(t, shopWith("rate 1000/s"))
-	person, bot := ct.From("198.51.100.1"), []ct.Option{ct.From("203.0.113.7"), ct.Header("User-Agent", scriptAgent)}
+	person, bot := ct.From("198.51.100.1"), []ct.Option{ct.From("203.0.113.7"), ct.Header("User-Agent", scriptAgent+"\u202e")}
 	c.WantEach([]int{200, 200, 200, 200, 200}, "/", person)
 	c.WantEach([]int{200, 200}, "/%3Cb%3Ebold", bot...)
 	var replay struct{ Suggested struct{ Rate string } }
@@ -124,7 +127,7 @@ func dashboardRollout(t *testing.T, browser *rod.Browser) {
 	b.fill("[name=deny_cidr]", "192.0.2.0/24, 2001:db8::/32\n")
 	b.fill("[name=deny_user_agent]", strings.Join(agents, "\n")+"\n{$HOME}")
 	b.see(".preview", "4 of 7 requests would be refused", "deny_user_agent", "rate_limit")
-	b.see(".hit", "203.0.113.7", scriptAgent)
+	b.see(".hit", "203.0.113.7", scriptAgent+`\u{202e}`, "/<b>bold")
 	if n := b.count("main script, main img"); n != "0" {
 		t.Errorf("a client's text became %s elements", n)
 	}
@@ -177,6 +180,13 @@ func dashboardLateReplay(t *testing.T, browser *rod.Browser) {
 	b := openTab(t, browser, link)
 	b.click(`nav a[href="#policy=shop"]`)
 	b.find(".enforce:enabled")
+
+	// A list that the operator has not touched follows a colleague's change.
+	c.Admin("/guard/set", ct.Post("application/json", `{"policy":"shop","deny_cidr":["192.0.2.0/24"]}`))
+	b.poll()
+	b.see("[name=deny_cidr]", "192.0.2.0/24")
+	b.find(".enforce:enabled")
+
 	b.eval(holdReplays)
 	wantNoEnforce := func(when string) {
 		if b.count(".enforce:enabled") != "0" {
@@ -199,8 +209,8 @@ func dashboardLateReplay(t *testing.T, browser *rod.Browser) {
 	b.click(".enforce:enabled")
 	b.press(input.Enter)
 	b.see("#summary", "Enforcing")
-	if got := shopStatus(t, c).Effective; got.Rate != "3/h" || got.Burst != 3 {
-		t.Errorf("enforced %+v, want 3/h", got)
+	if got := shopStatus(t, c).Effective; got.Rate != "3/h" || got.Burst != 3 || len(got.DenyCIDR) != 1 {
+		t.Errorf("enforced %+v, want 3/h and the colleague's list", got)
 	}
 }
 

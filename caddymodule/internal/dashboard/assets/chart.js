@@ -4,7 +4,7 @@ import { byId, el, render, svg } from "./dom.js";
 import { clock, count, short } from "./format.js";
 
 // From the bottom up, so that refusals share a baseline.
-const series = [["blocked", "Blocked"], ["would_block", "Would block"], ["allowed", "Allowed"]];
+const series = [["blocked", "Blocked"], ["would_block", "Would block"], ["fail_open", "Failed open"], ["allowed", "Allowed"]];
 const [height, left, top, bottom] = [190, 44, 10, 24];
 const plot = byId("chart");
 
@@ -58,9 +58,10 @@ function bar(minute, x, y) {
 
 function drawLegend() {
   const shown = minutes[cursor] ? [minutes[cursor]] : minutes;
+  const failedOpen = minutes.some((minute) => minute.fail_open > 0);
   render(byId("legend"),
     el("span", { class: "muted" }, minutes[cursor] ? clock(minutes[cursor].time) : "Whole hour"),
-    series.toReversed().map(([field, label]) => el("span", { class: `key ${field}` }, `${label} `,
+    series.toReversed().map(([field, label]) => (field !== "fail_open" || failedOpen) && el("span", { class: `key ${field}` }, `${label} `,
       el("b", {}, count(shown.reduce((sum, minute) => sum + minute[field], 0))))));
 }
 

@@ -3,8 +3,8 @@
 import { remove } from "./api.js";
 import { confirmChange } from "./confirm.js";
 import { byId, el, render } from "./dom.js";
-import { between, limit, plural, sentence } from "./format.js";
-import { Pager, action, badge, empty, notice, policyLink, sent, table } from "./parts.js";
+import { between, limit, plural, sentence, visible } from "./format.js";
+import { Pager, action, badge, empty, notice, policyLink, table } from "./parts.js";
 
 const stateTones = { active: "good", pending: "warn", invalid: "bad" };
 const pager = new Pager(10, draw);
@@ -37,7 +37,7 @@ function draw() {
       ["Override", "wrap", (o) => [
         el("b", {}, `${o.verb} `), o.policy ? policyLink(o.policy) : el("code", {}, o.target), el("small", {}, settingsOf(o)),
       ]],
-      ["Reason", "wrap", (o) => [o.reason ? sent(o.reason) : "–", el("small", {}, `${between(o.created, status.time)} ago`, o.node && ` on ${o.node}`)]],
+      ["Reason", "wrap", (o) => [o.reason ? visible(o.reason) : "–", el("small", {}, `${between(o.created, status.time)} ago`, o.node && ` on ${o.node}`)]],
       ["Ends", "nowrap", (o) => (o.expires ? `in ${between(status.time, o.expires)}` : "when removed")],
       ["State", "wrap", (o) => [badge(stateTones[o.state] ?? "idle", o.state), el("small", {}, o.message)]],
       ["", "actions", (o) => action("Remove", subjectOf(o), () => confirmRemoval(o))],

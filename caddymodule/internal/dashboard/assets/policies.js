@@ -15,10 +15,13 @@ export function showPolicies(all, name) {
   draw();
 }
 
+// An inline policy's name is long, and reads best broken after its separators.
+const breakable = (name) => name.split(/(?<=[:/])/).map((part) => [part, el("wbr")]);
+
 function entry(name, title, detail, mark) {
   return el("li", { "data-key": name },
     el("a", { href: name ? policyHref(name) : "#", "aria-current": name === selected && "page" },
-      el("b", {}, title), el("small", {}, detail), mark));
+      el("b", {}, breakable(title)), el("small", {}, detail), mark));
 }
 
 function draw() {

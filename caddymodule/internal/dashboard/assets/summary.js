@@ -46,7 +46,7 @@ function periodTiles(policies) {
     return tile(label, count(total), total === 1 ? "decision" : "decisions", [
       el("span", { class: "key blocked" }, `${percent(blocked, total)} blocked`),
       would > 0 && el("span", { class: "key would_block" }, `${percent(would, total)} would block`),
-      open > 0 && badge("bad", `${count(open)} failed open`),
+      open > 0 && el("span", { class: "key fail_open" }, `${count(open)} failed open`),
     ]);
   });
 }
