@@ -2,7 +2,9 @@ package caddymodule
 
 import (
 	"encoding/json"
+	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -85,13 +87,25 @@ func registerDirective(kind engine.Kind, parse func(*caddyfile.Dispenser) (parse
 }
 
 // siteAddress is the first address of the enclosing site block, which Caddy
-// keeps in an unexported field.
+// keeps in an unexported field. Sites that differ only in `bind` are numbered.
 func siteAddress(h httpcaddyfile.Helper) string {
 	block := reflect.ValueOf(h).FieldByName("parentBlock")
 	if !block.IsValid() || block.FieldByName("Keys").Len() == 0 {
 		return ""
 	}
-	return strings.TrimSuffix(block.FieldByName("Keys").Index(0).FieldByName("Text").String(), ",")
+	keys := block.FieldByName("Keys")
+	address := strings.TrimSuffix(keys.Index(0).FieldByName("Text").String(), ",")
+
+	stateKey := "guard sites at " + address
+	sites, _ := h.State[stateKey].([]uintptr)
+	if !slices.Contains(sites, keys.Pointer()) {
+		sites = append(sites, keys.Pointer())
+		h.State[stateKey] = sites
+	}
+	if len(sites) > 1 { // sites are parsed in turn, so this one is the last
+		return fmt.Sprintf("%s-%d", address, len(sites))
+	}
+	return address
 }
 
 // parseGlobalOption has the signature that Caddy asks for; earlier is the

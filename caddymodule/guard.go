@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -65,9 +66,13 @@ func newGuard(ctx caddy.Context, attached *engine.Attached) (guard, error) {
 // provision sets up the guard of a route's handler.
 func (g *guard) provision(ctx caddy.Context, d engine.Directive, origin engine.Origin) error {
 	attached, err := attach(ctx, d, engine.Placement{Label: routeLabel(ctx, origin)})
-	if err == nil {
-		*g, err = newGuard(ctx, attached)
+	if err != nil {
+		return err
 	}
+	if slices.ContainsFunc(attached.Policies(), (*engine.Policy).MarksRequests) {
+		filterMarks(provisionedServer(ctx))
+	}
+	*g, err = newGuard(ctx, attached)
 	return err
 }
 
@@ -104,7 +109,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 	}
 	if refusal != nil {
 		quota.addTo(w.Header())
-		return refuse(w, r, refusal)
+		return refuse(pinFields(w), r, refusal)
 	}
 	annotate(r, decisions)
 	if hold == nil && quota == nil {

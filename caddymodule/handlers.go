@@ -80,7 +80,7 @@ func (*RateLimit) CaddyModule() caddy.ModuleInfo {
 
 // Provision implements [caddy.Provisioner].
 func (h *RateLimit) Provision(ctx caddy.Context) error {
-	if !h.Zones.written() {
+	if !h.written() {
 		return h.provision(ctx, h.RateLimitDirective, h.Origin)
 	}
 	if !h.IsEmpty() {

@@ -1,6 +1,7 @@
 package caddymodule
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -18,48 +19,82 @@ import (
 // matchers of the blocks around it, and its own. Nothing beside it has a say,
 // so an inline policy keeps its name when other lines change.
 func routeLabel(ctx caddy.Context, origin engine.Origin) string {
-	enclosing, replayed := logwalk.Enclosing(ctx)
-	if !replayed {
-		enclosing = enclosingMatchers(ctx)
-	}
+	enclosing, inErrors := enclosingMatchers(ctx)
 	if origin.Matcher != "" && len(enclosing) > 0 {
 		enclosing = enclosing[:len(enclosing)-1] // its own matcher reads better as written
 	}
 
-	parts := []string{origin.Site}
-	if server := provisionedServer(ctx); origin.Site == "" && server != nil {
-		parts[0] = strings.Join(server.Listen, "-")
+	parts := []string{cmp.Or(origin.Site, listenLabel(ctx))}
+	if inErrors {
+		parts = append(parts, "handle_errors")
 	}
 	for depth, sets := range enclosing {
 		for _, set := range sets {
 			parts = append(parts, matcherLabels(set, depth == 0 && origin.Site != "")...)
 		}
 	}
-	parts = append(parts, origin.Matcher)
+	return joinLabels(append(parts, origin.Matcher))
+}
+
+// namedMatcherLabel names the place of the matcher being provisioned. Caddy
+// does not tell a matcher its site, so the server and the host stand for it.
+// The blocks around it have no say: a matcher is one policy wherever it is used.
+func namedMatcherLabel(ctx caddy.Context, name string) string {
+	var host string
+	if enclosing, _ := enclosingMatchers(ctx); len(enclosing) > 0 && len(enclosing[0]) > 0 {
+		for _, matcher := range enclosing[0][0] {
+			if hosts, ok := matcher.(*caddyhttp.MatchHost); ok && len(*hosts) > 0 {
+				host = (*hosts)[0]
+			}
+		}
+	}
+	return joinLabels([]string{listenLabel(ctx), host, cmp.Or(name, "matcher")})
+}
+
+func joinLabels(parts []string) string {
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), ":")
 }
 
-// enclosingMatchers returns, for the server and each subroute, the matchers of
-// the route that leads to the handler being provisioned.
-func enclosingMatchers(ctx caddy.Context) []caddyhttp.MatcherSets {
-	var routeLists []caddyhttp.RouteList
+func listenLabel(ctx caddy.Context) string {
 	if server := provisionedServer(ctx); server != nil {
-		routeLists = append(routeLists, server.Routes)
+		return strings.Join(server.Listen, "-")
+	}
+	return ""
+}
+
+// enclosingMatchers returns, for the server and each subroute, the matchers of
+// the route that leads to the module being provisioned.
+func enclosingMatchers(ctx caddy.Context) (enclosing []caddyhttp.MatcherSets, inErrors bool) {
+	if enclosing, replayed := logwalk.Enclosing(ctx); replayed {
+		return enclosing, false
+	}
+	// Caddy loads a server's routes, then its error routes, then its named ones.
+	if server := provisionedServer(ctx); server != nil {
+		routes := server.Routes
+		if !slices.ContainsFunc(routes, awaitsHandlers) && server.Errors != nil {
+			routes = server.Errors.Routes
+			inErrors = slices.ContainsFunc(routes, awaitsHandlers)
+		}
+		enclosing = append(enclosing, leadingMatchers(routes))
 	}
 	for _, ancestor := range ctx.Modules() {
 		if subroute, ok := ancestor.(*caddyhttp.Subroute); ok {
-			routeLists = append(routeLists, subroute.Routes)
+			enclosing = append(enclosing, leadingMatchers(subroute.Routes))
 		}
 	}
-	enclosing := make([]caddyhttp.MatcherSets, len(routeLists))
-	for depth, routes := range routeLists {
-		// Caddy clears a route's raw handlers once it has loaded them, so the
-		// first route that still has them is the one that leads here.
-		if i := slices.IndexFunc(routes, func(route caddyhttp.Route) bool { return len(route.HandlersRaw) > 0 }); i >= 0 {
-			enclosing[depth] = routes[i].MatcherSets
-		}
+	return enclosing, inErrors
+}
+
+// awaitsHandlers relies on Caddy clearing raw handlers once it has loaded them.
+func awaitsHandlers(route caddyhttp.Route) bool { return len(route.HandlersRaw) > 0 }
+
+// leadingMatchers are those of the route whose handlers are being loaded, which
+// starts once the matchers of all are done.
+func leadingMatchers(routes caddyhttp.RouteList) caddyhttp.MatcherSets {
+	if i := slices.IndexFunc(routes, awaitsHandlers); i >= 0 && !loadingMatchers(routes) {
+		return routes[i].MatcherSets
 	}
-	return enclosing
+	return nil
 }
 
 func matcherLabels(set caddyhttp.MatcherSet, skipHost bool) []string {
@@ -74,6 +109,13 @@ func matcherLabels(set caddyhttp.MatcherSet, skipHost bool) []string {
 			labels = append(labels, strings.Join(*m, "-"))
 		case *caddyhttp.MatchMethod:
 			labels = append(labels, strings.Join(*m, "-"))
+		case *caddyhttp.MatchNot: // its JSON is empty once it is loaded
+			negated := []string{"not"}
+			for _, set := range m.MatcherSets {
+				negated = append(negated, matcherLabels(set, false)...)
+			}
+			labels = append(labels, strings.Join(negated, "-"))
+		case markFilter:
 		default:
 			labels = append(labels, fmt.Sprintf("%s-%s", caddy.GetModuleName(m), fingerprint(matcher)))
 		}

@@ -1,12 +1,14 @@
 package caddymodule
 
 import (
-	"cmp"
+	"fmt"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 
 	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/ast"
 	"cel.dev/cel-go/common/types/ref"
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
@@ -54,6 +56,10 @@ func (*MatchIPACL) CELLibrary(ctx caddy.Context) (cel.Library, error) {
 			d.Allow = args[1:]
 		case "deny":
 			d.Deny, d.Default = args[1:], "allow"
+		case "allow_file":
+			d.AllowFile = args[1:]
+		case "deny_file":
+			d.DenyFile, d.Default = args[1:], "allow"
 		default:
 			d.Policies = args
 		}
@@ -91,7 +97,8 @@ func (*MatchGeoACL) CELLibrary(ctx caddy.Context) (cel.Library, error) {
 		var d engine.GeoACLDirective
 		switch args[0] {
 		case "allow":
-			d.Allow = args[1:]
+			// The default, spelled out: an expression has no way to heed the warning about it.
+			d.Allow, d.Unknown = args[1:], "deny"
 		case "deny":
 			d.Deny = args[1:]
 		default:
@@ -112,11 +119,22 @@ func matcherName(d *caddyfile.Dispenser) string {
 type gateMatcher struct{ gate *engine.Gate }
 
 func (m *gateMatcher) provision(ctx caddy.Context, d engine.Directive, origin engine.Origin) error {
-	attached, err := attach(ctx, d, engine.Placement{Matcher: true, Label: cmp.Or(origin.Matcher, "matcher")})
-	if err == nil {
-		m.gate = attached.Gate
+	app, err := attachingApp(ctx)
+	if err != nil {
+		return err
 	}
-	return err
+	attached, err := attach(ctx, d, engine.Placement{Matcher: true, Label: namedMatcherLabel(ctx, origin.Matcher)})
+	if err != nil {
+		return err
+	}
+	m.gate = attached.Gate
+	for _, p := range attached.Policies() {
+		if p.RefusesNoOne() {
+			app.warnOnce(nil, fmt.Sprintf("%s refuses no one in its mode or with its action, so as a matcher it is true for every client: "+
+				"to route by it, match on a policy that enforces and rejects", p))
+		}
+	}
+	return nil
 }
 
 // MatchWithError implements [caddyhttp.RequestMatcherWithError].
@@ -134,8 +152,9 @@ func (m *gateMatcher) MatchWithError(r *http.Request) (bool, error) {
 
 // celLibrary makes `<kind>('arg', ...)` a function of CEL expressions.
 func celLibrary(ctx caddy.Context, kind engine.Kind, directive func(args []string) engine.Directive) (cel.Library, error) {
-	return caddyhttp.CELMatcherImpl(
-		string(kind), string(kind)+"_match_request_list", []*cel.Type{cel.ListType(cel.StringType)},
+	function := string(kind) + "_match_request_list"
+	library, err := caddyhttp.CELMatcherImpl(
+		string(kind), function, []*cel.Type{cel.ListType(cel.StringType)},
 		func(data ref.Val) (caddyhttp.RequestMatcherWithError, error) {
 			native, err := data.ConvertToNative(reflect.TypeFor[[]string]())
 			if err != nil {
@@ -146,6 +165,30 @@ func celLibrary(ctx caddy.Context, kind engine.Kind, directive func(args []strin
 			return m, m.provision(ctx, directive(args), engine.Origin{Matcher: "expression:" + strings.Join(args, "-")})
 		},
 	)
+	if err != nil {
+		return nil, err
+	}
+	options := append(library.CompileOptions(), cel.ASTValidators(constantArguments{kind, function}))
+	return caddyhttp.NewMatcherCELLibrary(options, library.ProgramOptions()), nil
+}
+
+// constantArguments fails the load of a call that would fail at each request.
+type constantArguments struct {
+	kind     engine.Kind
+	function string
+}
+
+// Name implements [cel.ASTValidator].
+func (c constantArguments) Name() string { return c.function }
+
+// Validate implements [cel.ASTValidator].
+func (c constantArguments) Validate(_ *cel.Env, _ cel.ValidatorConfig, tree *ast.AST, issues *cel.Issues) {
+	for _, call := range ast.MatchDescendants(ast.NavigateAST(tree), ast.FunctionMatcher(c.function)) {
+		args := call.AsCall().Args() // the request, and a list of what was written
+		if slices.ContainsFunc(args[len(args)-1].AsList().Elements(), func(arg ast.Expr) bool { return arg.Kind() != ast.LiteralKind }) {
+			issues.ReportErrorAtID(call.ID(), "%s takes no placeholders, as policies are attached at load: write each argument as a quoted string", c.kind)
+		}
+	}
 }
 
 type matcher interface {

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
@@ -163,6 +164,101 @@ http://b.test:$PORT {
 	c.WantDecisions(1, "policy="+want[0], "result=blocked")
 	c.Want(429, "/", a)
 	c.WantEach([]int{200, 200, 429}, "/", b)
+}
+
+func TestInlineNamesTellPlacesApart(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, `
+(limit) {
+	rate_limit 1/h
+}
+&(api) {
+	import limit
+	respond api
+}
+:$PORT {
+	bind 127.0.0.1
+	import limit
+}
+:$PORT {
+	bind 127.0.0.2
+	import limit
+}
+http://*.a.test:$PORT2 {
+	@lan ip_acl allow private
+	header @lan X-Lan yes
+	@one host one.a.test
+	handle @one {
+		import limit
+		respond @lan one
+	}
+	@notA not path /a
+	route @notA {
+		import limit
+	}
+	@notB not path /b
+	route @notB {
+		import limit
+	}
+	import limit
+	handle_errors {
+		import limit
+		respond @lan error
+	}
+}
+http://b.test:$PORT2 {
+	@lan ip_acl allow 10.0.0.0/8
+	header @lan X-Lan yes
+	invoke api
+}
+:$PORT3 {
+	@lan ip_acl allow 192.168.0.0/16
+	respond @lan lan
+}`)
+	const limiter, a = ":rate_limit:per-h", "http://*.a.test:$PORT2"
+	want := []string{
+		":$PORT" + limiter, ":$PORT-2" + limiter, "api" + limiter,
+		a + limiter, a + ":one.a.test" + limiter, a + ":not-/a" + limiter, a + ":not-/b" + limiter, a + ":handle_errors" + limiter,
+		"127.0.0.1:$PORT2:*.a.test:@lan:ip_acl", "127.0.0.1:$PORT2:b.test:@lan:ip_acl", "127.0.0.1:$PORT3:@lan:ip_acl",
+	}
+	for i := range want {
+		want[i] = c.WithPorts(want[i])
+	}
+	slices.Sort(want)
+	if got := policyNames(c); !slices.Equal(got, want) {
+		t.Errorf("names %q, want %q", got, want)
+	}
+	c.WantEach([]int{200, 429}, "/")
+	c.Want(200, "http://127.0.0.2:$PORT/")
+}
+
+func TestForgedMarksAreDroppedWhereThePolicyDoesNotReach(t *testing.T) {
+	t.Parallel()
+	const site = `{
+		rate_limit /api 1/h {
+			action count
+		}
+		handle /shop/* {
+			rate_limit 1/h {
+				action count
+			}
+		}
+		respond "[{header.X-Guard-Rate-Limited}{header.X-Guard-Geo-Denied}]"
+	}
+	`
+	c := ct.Start(t, ":$PORT "+site+"http://a.test:$PORT2 "+site+"http://b.test:$PORT2 "+site)
+	for _, base := range []string{"http://127.0.0.1:$PORT", "http://127.0.0.1:$PORT2"} {
+		get := func(path string) string {
+			return c.Get(base+path, ct.Header("Host", "b.test"),
+				ct.Header("X-Guard-Rate-Limited", "forged"), ct.Header("X-Guard-Geo-Denied", "forged")).Body
+		}
+		if other, within := get("/other"), get("/api"); other != "[]" || within != "[]" {
+			t.Errorf("%s: the upstream saw %s and %s", base, other, within)
+		}
+		if over := get("/api"); !strings.HasSuffix(over, ":/api:rate_limit:per-h]") || strings.Contains(over, "forged") {
+			t.Errorf("%s: over the limit the upstream saw %s", base, over)
+		}
+	}
 }
 
 func TestJSONConfig(t *testing.T) {

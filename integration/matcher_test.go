@@ -1,6 +1,8 @@
 package integration
 
 import (
+	"slices"
+	"strings"
 	"testing"
 
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
@@ -46,11 +48,51 @@ func TestMatchersRouteByListAndPlace(t *testing.T) {
 	if got := c.Get("/not", ct.From("192.0.2.1")).Body; got != "elsewhere" {
 		t.Errorf("not ip_acl: %q", got)
 	}
-	if series := c.Series("caddy_guard_decisions_total", "kind=ip_acl", "policy=@lab:ip_acl#2"); len(series) > 0 {
-		t.Error("a matcher that is used twice became two policies")
+	if names := policyNames(c); slices.ContainsFunc(names, func(name string) bool { return strings.Contains(name, "#") }) {
+		t.Errorf("a matcher that is used twice became two policies: %q", names)
 	}
+	c.WantLogs(0, `"level":"warn"`, `"logger":"guard"`)
 
 	c.WantLoadError(ct.Site("", "@a `ip_acl('absent')`\nrespond @a a"), `no ip_acl is named "absent"`)
+	c.WantLoadError(ct.Site("", "@a `ip_acl('allow', {query.from})`\nrespond @a a"), "ip_acl takes no placeholders")
 	c.WantLoadError(ct.Site("ip_acl a allow all", "@a ip_acl a {\npath /x none\n}\nrespond @a a"), "a matcher takes no path")
 	c.WantLoadError(ct.Site("ip_acl a allow all {\nsource peer\n}", "ip_acl a"), "source peer", "listener wrapper")
+}
+
+func TestExpressionsReadListFiles(t *testing.T) {
+	t.Parallel()
+	c := ct.New(t).WriteFile("a.txt", "192.0.2.0/24\n").WriteFile("b.txt", "192.0.2.7\n").
+		Start(ct.Site("", "@in `ip_acl('allow_file', 'a.txt') && ip_acl('deny_file', 'b.txt')`\nrespond @in 201"))
+	c.Want(201, "/", ct.From("192.0.2.1"))
+	c.Want(200, "/", ct.From("192.0.2.7"))
+	c.Want(200, "/", ct.From("198.51.100.1"))
+}
+
+func TestAMatcherThatIsTrueForEveryoneWarnsOnce(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, ct.Site("ip_acl office allow 10.0.0.0/8 {\nmode log_only\n}", `
+		@office ip_acl office
+		header @office X-Office yes
+		respond @office 201`))
+	c.Want(201, "/", ct.From("192.0.2.1"))
+	c.WantLogs(1, `"level":"warn"`, "office", "true for every client")
+}
+
+func TestAMatcherWarnsOfItsOwnServerOnly(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, `{
+	servers {
+		trusted_proxies static 127.0.0.1/32
+	}
+}
+:$PORT {
+	respond ok
+}
+:$PORT2 {
+	@lan ip_acl allow private
+	respond @lan lan
+}`)
+	if line := c.WantLogs(1, "without trusted_proxies_strict")[0]; !strings.Contains(line.Field("listen"), c.Address("PORT2")) {
+		t.Errorf("the warning is about another server: %s", line.Text)
+	}
 }

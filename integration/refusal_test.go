@@ -54,6 +54,31 @@ func TestRefusalOptions(t *testing.T) {
 	}
 }
 
+func TestDeferredHeadersCannotMakeARefusalCacheableOrHTML(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, ct.Site("", `
+		header {
+			Cache-Control max-age=3600
+			Content-Type text/html
+			X-Frame-Options DENY
+			-Server
+		}
+		header /closed >Cache-Control public
+		ip_acl /closed deny all {
+			status 503
+			header Retry-After 600
+			body {query.q}
+		}`))
+	if got := c.Want(200, "/").Header.Get("Cache-Control"); got != "max-age=3600" {
+		t.Errorf("an allowed request has Cache-Control %q", got)
+	}
+	header := c.Want(503, "/closed").Header
+	if strings.Join(header.Values("Cache-Control"), ",") != "no-store" || !strings.HasPrefix(header.Get("Content-Type"), "text/plain") ||
+		header.Get("X-Frame-Options") != "DENY" || header.Get("Retry-After") != "600" {
+		t.Errorf("the refusal's header: %v", header)
+	}
+}
+
 func TestHandleErrorsShapesRefusalsWithoutABody(t *testing.T) {
 	t.Parallel()
 	c := ct.Start(t, ct.Site(`
