@@ -39,6 +39,7 @@ func (c *Caddy) Load(config string) error {
 	// Caddy may send an adapter's warnings, and with them a 200, before an error.
 	start := strings.Index(response.Body, `{"error":`)
 	if start < 0 {
+		c.loaded.Store(true)
 		c.client.CloseIdleConnections() // they belong to the old config
 		return nil
 	}

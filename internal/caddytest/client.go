@@ -1,11 +1,13 @@
 package caddytest
 
 import (
+	"errors"
 	"io"
 	"net"
 	"net/http"
 	"slices"
 	"strings"
+	"syscall"
 )
 
 // Response is an HTTP response that has been read to its end.
@@ -95,6 +97,11 @@ func (c *Caddy) Try(target string, options ...Option) (Response, error) {
 func (c *Caddy) Get(target string, options ...Option) Response {
 	c.t.Helper()
 	response, err := c.Try(target, options...)
+	// Just after a load the old server may still accept a connection, and then
+	// close it without serving its request.
+	for tries := 1; tries < 5 && c.loaded.Load() && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)); tries++ {
+		response, err = c.Try(target, options...)
+	}
 	c.must(err)
 	return response
 }

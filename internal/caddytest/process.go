@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -59,6 +60,8 @@ type Caddy struct {
 	client  *http.Client
 	process *exec.Cmd
 	exited  chan struct{}
+	// loaded is set once a config has replaced the first.
+	loaded atomic.Bool
 
 	mu       sync.Mutex
 	ports    map[string]int
@@ -157,6 +160,9 @@ func (c *Caddy) Command(args ...string) *exec.Cmd {
 
 // Run runs `caddy <args>` to its end.
 func (c *Caddy) Run(args ...string) (stdout, stderr string, err error) {
+	if slices.Contains(args, "reload") {
+		c.loaded.Store(true)
+	}
 	var out, errOut bytes.Buffer
 	cmd := c.Command(args...)
 	cmd.Stdout, cmd.Stderr = &out, &errOut
