@@ -1,0 +1,109 @@
+package load
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
+)
+
+// chainCase sends requests straight into a server, from each client in turn.
+type chainCase struct {
+	name    string
+	server  http.Handler
+	clients []string
+	status  int
+	sent    int
+}
+
+func (c *chainCase) String() string { return c.name }
+
+// BenchmarkChain measures Caddy's whole handler chain with no socket and no HTTP
+// parsing, which is the least that a request can cost. The noop case has three
+// handlers that do nothing: what Caddy charges for any three.
+func BenchmarkChain(b *testing.B) {
+	w, c := benchWorld(b), ct.New(b)
+	w.writeFiles(c)
+	servers := provision(b, c, `{
+	storage file_system $DIR/storage
+	log {
+		output discard
+	}`+guardedSites+`
+:$PORT_NOOP {
+	vars
+	vars
+	vars
+	respond ok
+}`)
+	roomy, spent := servers[c.Address("PORT_ROOMY")], servers[c.Address("PORT_SPENT")]
+	for _, server := range []http.Handler{roomy, spent} {
+		left := benchClients
+		filling := chainCase{server: server, clients: w.unlisted, status: http.StatusOK}
+		filling.send(b, func() bool { left--; return left >= 0 })
+	}
+	inRounds(b, []*chainCase{
+		{name: "impl=bare", server: servers[c.Address("PORT")], clients: w.unlisted, status: http.StatusOK},
+		{name: "impl=noop", server: servers[c.Address("PORT_NOOP")], clients: w.unlisted, status: http.StatusOK},
+		{name: "impl=guard-allow", server: roomy, clients: w.unlisted, status: http.StatusOK},
+		{name: "impl=guard-list", server: roomy, clients: w.listed, status: http.StatusForbidden},
+		{name: "impl=guard-limit", server: spent, clients: w.unlisted, status: http.StatusTooManyRequests},
+	}, func(b *testing.B, c *chainCase) {
+		b.ReportAllocs()
+		c.send(b, b.Loop)
+	})
+}
+
+func (c *chainCase) send(b *testing.B, more func() bool) {
+	request := httptest.NewRequest(http.MethodGet, "/", nil)
+	request.RemoteAddr = "127.0.0.1:50000"
+	forwarded := []string{""}
+	request.Header["X-Forwarded-For"] = forwarded
+	response := &statusRecorder{header: http.Header{}}
+	for ; more(); c.sent++ {
+		forwarded[0], request.Body, response.status = c.clients[c.sent%len(c.clients)], http.NoBody, 0
+		clear(response.header)
+		if c.server.ServeHTTP(response, request); response.status != c.status {
+			b.Fatalf("%s got status %d, want %d", forwarded[0], response.status, c.status)
+		}
+	}
+}
+
+// provision loads a Caddyfile into this process without listening, and returns
+// its servers by address.
+func provision(b *testing.B, c *ct.Caddy, caddyfile string) map[string]http.Handler {
+	adapted, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte(c.Render(caddyfile)), nil)
+	must(b, err)
+	var config caddy.Config
+	must(b, json.Unmarshal(adapted, &config))
+	ctx, err := caddy.ProvisionContext(&config)
+	must(b, err)
+	guard, err := ctx.App("guard")
+	must(b, err)
+	b.Cleanup(func() { must(b, guard.(caddy.CleanerUpper).Cleanup()) })
+	app, err := ctx.App("http")
+	must(b, err)
+	servers := map[string]http.Handler{}
+	for _, server := range app.(*caddyhttp.App).Servers {
+		servers[server.Listen[0]] = server
+	}
+	return servers
+}
+
+// statusRecorder has the methods that Caddy looks for in net/http's writer.
+type statusRecorder struct {
+	header http.Header
+	status int
+}
+
+func (r *statusRecorder) Header() http.Header            { return r.header }
+func (r *statusRecorder) WriteHeader(status int)         { r.status = status }
+func (*statusRecorder) Write(data []byte) (int, error)   { return len(data), nil }
+func (*statusRecorder) SetReadDeadline(time.Time) error  { return nil }
+func (*statusRecorder) SetWriteDeadline(time.Time) error { return nil }

@@ -1,0 +1,58 @@
+#!/usr/bin/env bash
+# Measures the plugin beside its baselines, and prints benchstat's comparisons.
+# The first column of each table is the baseline. Use an idle machine.
+#
+#   scripts/bench.sh                       every suite, in seven rounds
+#   scripts/bench.sh lists wrk             some suites
+#   GUARD_ROUNDS=15 scripts/bench.sh wrk   more rounds, for narrower intervals
+set -euo pipefail
+cd "$(dirname "$0")/.."
+. ./scripts/tools.sh
+
+suites=(chain wrk lists geo limiter store replay)
+rounds=${GUARD_ROUNDS:-7}
+benchstat=$(tool golang.org/x/perf/cmd/benchstat v0.0.0-20260908200009-22c9c6c9d4da)
+results=bin/bench
+mkdir -p "$results"
+
+# once <package> <benchmarks> <flags>
+once() { go test "./$1" -v -run '^$' -timeout 1h -bench "^Benchmark($2)\$" "${@:3}"; }
+
+# Whole rounds, unlike -count, let a slow spell of the machine fall on all cases.
+in_rounds() { for _ in $(seq "$rounds"); do once "$@"; done; }
+
+# These take long to set up, so they make their rounds themselves.
+own_rounds() { GUARD_ROUNDS=$rounds once "$@" | sed -E 's/#[0-9]+//'; }
+
+measure() {
+	case $1 in
+	chain) own_rounds integration/load Chain -benchtime 500ms -cpu 1 ;;
+	wrk) own_rounds integration/load EndToEnd -benchtime 1x ;;
+	lists) in_rounds engine/internal/ipacl 'ListLookup|ListLoad' -benchtime 300ms ;;
+	geo) in_rounds engine/internal/geo 'CountryLookup|CompileMMDB' -benchtime 300ms ;;
+	limiter)
+		in_rounds engine/internal/limit 'Take|Fill' -benchtime 300ms
+		in_rounds engine/internal/limit TakeParallel -benchtime 300ms -cpu 1,2
+		;;
+	store) in_rounds engine/internal/redisstore StoreDecision -benchtime 1s ;;
+	replay) in_rounds caddymodule ReplayLogs -benchtime 1s ;;
+	esac
+}
+
+for suite in "$@"; do
+	if [[ " ${suites[*]} " != *" $suite "* ]]; then
+		echo "There is no suite '$suite': choose from ${suites[*]}." >&2
+		exit 2
+	fi
+done
+(($#)) || set -- "${suites[@]}"
+
+for suite in "$@"; do
+	printf '\n== %s (raw results in %s)\n' "$suite" "$results/$suite.txt"
+	if ! measure "$suite" >"$results/$suite.txt"; then
+		tail -n 30 "$results/$suite.txt" >&2
+		exit 1
+	fi
+	grep -B1 -e '--- SKIP' "$results/$suite.txt" | grep '_test.go:\|testtool.go:' | sort -u || true
+	"$benchstat" -col /impl <(grep -E '^(goos|goarch|cpu):|^Benchmark.*/op' "$results/$suite.txt")
+done
