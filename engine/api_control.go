@@ -42,7 +42,7 @@ type Place struct {
 
 // Results of a [Verdict] beside those of [Result].
 const (
-	VerdictOff = "off"
+	verdictOff = "off"
 	// VerdictUnknown means that the policy needs a value that was not given.
 	VerdictUnknown = "unknown"
 )
@@ -128,15 +128,15 @@ type ModeRequest struct {
 	Reason string   `json:"reason,omitempty"`
 }
 
-// Verb is the command that made an override.
+// Verb is the command that made an override: "ban", "exempt", "set" or "mode".
 type Verb string
 
 // The verbs.
 const (
-	VerbBan    Verb = "ban"
-	VerbExempt Verb = "exempt"
-	VerbSet    Verb = "set"
-	VerbMode   Verb = "mode"
+	verbBan    Verb = "ban"
+	verbExempt Verb = "exempt"
+	verbSet    Verb = "set"
+	verbMode   Verb = "mode"
 )
 
 // Override is an operator's change to the running config, as it is stored.
@@ -157,20 +157,21 @@ type Override struct {
 	Expires time.Time `json:"expires,omitzero"`
 }
 
-// OverrideState says what has become of an override on this node.
+// OverrideState says what has become of an override on this node:
+// "active", "pending", "unused", "invalid" or "removed".
 type OverrideState string
 
 // The states.
 const (
-	StateActive OverrideState = "active"
-	// StatePending is in force here, but not yet saved or shared.
-	StatePending OverrideState = "pending"
-	// StateUnused names a policy that this node does not have.
-	StateUnused OverrideState = "unused"
-	// StateInvalid was rejected by this node.
-	StateInvalid OverrideState = "invalid"
-	// StateRemoved is only seen in the answer to a removal.
-	StateRemoved OverrideState = "removed"
+	stateActive OverrideState = "active"
+	// statePending is in force here, but not yet saved or shared.
+	statePending OverrideState = "pending"
+	// stateUnused names a policy that this node does not have.
+	stateUnused OverrideState = "unused"
+	// stateInvalid was rejected by this node.
+	stateInvalid OverrideState = "invalid"
+	// stateRemoved is only seen in the answer to a removal.
+	stateRemoved OverrideState = "removed"
 )
 
 // OverrideStatus is an override and its state.

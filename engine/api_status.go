@@ -9,32 +9,33 @@ type Status struct {
 	Files     []FileStatus   `json:"files"`
 	Stores    []StoreStatus  `json:"stores"`
 	Overrides OverrideTotals `json:"overrides"`
-	// History is the sum over Policies, for [HistoryTotal].
+	// History is the sum over Policies, for the scope "total".
 	History []Minute `json:"history,omitempty"`
 }
 
-// HistoryScope says which per-minute counts a [Status] carries; unset is none.
+// HistoryScope says which per-minute counts a [Status] carries: "true"
+// for each policy's, "total" for their sum, and "false" or unset for none.
 type HistoryScope string
 
 // The scopes.
 const (
-	HistoryNone  HistoryScope = "false"
-	HistoryEach  HistoryScope = "true"
-	HistoryTotal HistoryScope = "total"
+	historyNone  HistoryScope = "false"
+	historyEach  HistoryScope = "true"
+	historyTotal HistoryScope = "total"
 )
 
-// Condition is the one word for the state of a policy.
+// Condition is the one word for the state of a policy, such as "Enforcing".
 type Condition string
 
 // The conditions. A policy reports the first that applies.
 const (
-	ConditionInvalidPolicy  Condition = "InvalidPolicy"
-	ConditionPending        Condition = "Pending"
-	ConditionNoRoutes       Condition = "NoRoutes"
-	ConditionOff            Condition = "Off"
-	ConditionClientIPHidden Condition = "ClientIPHidden"
-	ConditionLogOnly        Condition = "LogOnly"
-	ConditionEnforcing      Condition = "Enforcing"
+	conditionInvalidPolicy  Condition = "InvalidPolicy"
+	conditionPending        Condition = "Pending"
+	conditionNoRoutes       Condition = "NoRoutes"
+	conditionOff            Condition = "Off"
+	conditionClientIPHidden Condition = "ClientIPHidden"
+	conditionLogOnly        Condition = "LogOnly"
+	conditionEnforcing      Condition = "Enforcing"
 )
 
 // PolicyStatus is the state of one policy.

@@ -46,7 +46,7 @@ func (d desk) want(results, policy, address string, attributes visitor) {
 	var got []string
 	for range strings.Fields(results) {
 		decisions, _ := d.gates[policy].Decide(&Event{Client: ParseAddress(address), Time: Now(), Attributes: attributes}, nil)
-		result := VerdictOff
+		result := verdictOff
 		if len(decisions) > 0 {
 			result = decisions[0].Result.String()
 		}
@@ -76,7 +76,7 @@ func (d desk) reset(r ResetRequest) ResetResult {
 
 func (d desk) status(policy string) PolicyStatus {
 	d.t.Helper()
-	status, err := d.Status(policy, HistoryEach)
+	status, err := d.Status(policy, historyEach)
 	if err != nil {
 		d.t.Fatal(err)
 	}

@@ -40,10 +40,10 @@ func (e *Engine) Explain(r ExplainRequest) (Explanation, error) {
 
 	for _, o := range overrides {
 		holdsClient := coversAddress(o.Target, q.address) || slices.ContainsFunc(strings.Fields(o.Target), func(key string) bool { return keys[key] })
-		if holdsClient || o.Policy != "" && o.State != StateUnused {
+		if holdsClient || o.Policy != "" && o.State != stateUnused {
 			out.Overrides = append(out.Overrides, o)
 		}
-		if holdsClient && o.Verb == VerbBan && o.State != StateInvalid {
+		if holdsClient && o.Verb == verbBan && o.State != stateInvalid {
 			for i := range out.Policies {
 				v := &out.Policies[i]
 				v.Result, v.Reason, v.Refused = Blocked.String(), ReasonOperatorBan.String(), true
@@ -99,7 +99,7 @@ func (p *Policy) explain(q question, hashed []limit.Key) Verdict {
 	settings, origin := p.tuning.Load(), p.config.common().Origin
 	v := Verdict{Policy: p.name, Kind: p.kind, Mode: settings.mode, Attached: p.isAttached(), File: origin.File, Line: origin.Line}
 	if settings.mode == ModeOff {
-		v.Result, v.Rule = VerdictOff, "mode off"
+		v.Result, v.Rule = verdictOff, "mode off"
 		return v
 	}
 

@@ -70,6 +70,6 @@ func (p *Policy) hiddenIP(now int64) string {
 
 func (p *Policy) warnOfHiddenIP(now int64) {
 	if cause := p.hiddenIP(now); cause != "" && !p.engine.warnedOfHiddenIP.Swap(true) {
-		p.log.Warn("client addresses seem hidden behind a proxy", "condition", string(ConditionClientIPHidden), "detail", cause)
+		p.log.Warn("client addresses seem hidden behind a proxy", "condition", string(conditionClientIPHidden), "detail", cause)
 	}
 }

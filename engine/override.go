@@ -32,7 +32,7 @@ func (e *Engine) Ban(r TargetRequest) (OverrideStatus, error) {
 	if err != nil {
 		return OverrideStatus{}, err
 	}
-	return e.addOverride(Override{Verb: VerbBan, Target: target, Reason: r.Reason}, r.For)
+	return e.addOverride(Override{Verb: verbBan, Target: target, Reason: r.Reason}, r.For)
 }
 
 // Exempt lifts the limits, and no access list, for addresses or a key.
@@ -50,7 +50,7 @@ func (e *Engine) Exempt(r TargetRequest) (OverrideStatus, error) {
 	if err != nil {
 		return OverrideStatus{}, err
 	}
-	return e.addOverride(Override{Verb: VerbExempt, Target: target, Reason: r.Reason}, r.For)
+	return e.addOverride(Override{Verb: verbExempt, Target: target, Reason: r.Reason}, r.For)
 }
 
 // Set replaces some of a policy's settings. Its counts stay.
@@ -58,7 +58,7 @@ func (e *Engine) Set(r SetRequest) (OverrideStatus, error) {
 	if reflect.ValueOf(r.Settings).IsZero() {
 		return OverrideStatus{}, errors.New("there is nothing to set: give a rate such as 600/m, or another setting")
 	}
-	return e.addOverride(Override{Verb: VerbSet, Policy: r.Policy, Settings: r.Settings, Reason: r.Reason}, r.For)
+	return e.addOverride(Override{Verb: verbSet, Policy: r.Policy, Settings: r.Settings, Reason: r.Reason}, r.For)
 }
 
 // SetMode replaces a policy's mode.
@@ -66,7 +66,7 @@ func (e *Engine) SetMode(r ModeRequest) (OverrideStatus, error) {
 	if r.Mode == "" {
 		return OverrideStatus{}, optionError("mode", "it is missing: use enforce, log_only or off")
 	}
-	return e.addOverride(Override{Verb: VerbMode, Policy: r.Policy, Settings: Settings{Mode: r.Mode}, Reason: r.Reason}, r.For)
+	return e.addOverride(Override{Verb: verbMode, Policy: r.Policy, Settings: Settings{Mode: r.Mode}, Reason: r.Reason}, r.For)
 }
 
 func (e *Engine) addOverride(o Override, lifetime Duration) (OverrideStatus, error) {
@@ -82,7 +82,7 @@ func (e *Engine) addOverride(o Override, lifetime Duration) (OverrideStatus, err
 		return OverrideStatus{}, err
 	}
 	e.syncOverrides()
-	status := OverrideStatus{Override: o, State: StateActive, Replaced: replaced}
+	status := OverrideStatus{Override: o, State: stateActive, Replaced: replaced}
 	status.notePending(e.control.shared.ledger.Backlog())
 	return status, nil
 }
@@ -94,7 +94,7 @@ func (e *Engine) enterOverride(o *Override) (replaced []string, err error) {
 	shared.commanding.Lock()
 	defer shared.commanding.Unlock()
 	current, _ := e.applyOverrides(time.Now())
-	if o.Verb == VerbSet || o.Verb == VerbMode {
+	if o.Verb == verbSet || o.Verb == verbMode {
 		if err := e.checkSettings(*o); err != nil {
 			return nil, err
 		}
@@ -129,10 +129,7 @@ func (e *Engine) checkSettings(o Override) error {
 	if err != nil {
 		return err
 	}
-	tuned, err := p.tune(p.tuning.Load().changes.with(o.Settings))
-	if err == nil && o.Burst != 0 && o.Rate == "" && tuned.quota.Window == 0 {
-		return fmt.Errorf("%s: burst: it needs a rate: give one such as 20/s", p)
-	}
+	_, err = p.retune(o.Settings)
 	return err
 }
 
@@ -143,7 +140,7 @@ func (o Override) supersedes(older Override) bool {
 		return older.Verb == o.Verb && older.Target == o.Target
 	}
 	outlasts := o.Expires.IsZero() || !older.Expires.IsZero() && !older.Expires.After(o.Expires)
-	return (older.Verb == VerbSet || older.Verb == VerbMode) && older.Policy == o.Policy && outlasts &&
+	return (older.Verb == verbSet || older.Verb == verbMode) && older.Policy == o.Policy && outlasts &&
 		reflect.DeepEqual(older.with(o.Settings), o.Settings)
 }
 
@@ -165,7 +162,7 @@ func (e *Engine) RemoveOverride(id, reason string) (OverrideStatus, error) {
 		return OverrideStatus{}, err
 	}
 	e.syncOverrides()
-	status.State, status.Message = StateRemoved, ""
+	status.State, status.Message = stateRemoved, ""
 	if unsent, pending := shared.ledger.Backlog().Removals[id]; pending {
 		status.Message = "removed on this node, but the removal has not reached " + unsent.Replica + " yet"
 	}
@@ -193,8 +190,8 @@ func (e *Engine) Overrides() OverrideList {
 }
 
 func (o *OverrideStatus) notePending(backlog ledger.Backlog) {
-	if unsent, pending := backlog.Overrides[o.ID]; pending && o.State == StateActive {
-		o.State, o.Message = StatePending, "in force on this node, but it has not reached "+unsent.Replica+" yet"
+	if unsent, pending := backlog.Overrides[o.ID]; pending && o.State == stateActive {
+		o.State, o.Message = statePending, "in force on this node, but it has not reached "+unsent.Replica+" yet"
 	}
 }
 

@@ -57,7 +57,7 @@ type overrideBuilder struct {
 }
 
 func (b *overrideBuilder) add(entry ledger.Entry) OverrideStatus {
-	status := OverrideStatus{State: StateActive}
+	status := OverrideStatus{State: stateActive}
 	decoder := json.NewDecoder(bytes.NewReader(entry.JSON))
 	// A field from a newer release may narrow the override, so none is ignored.
 	decoder.DisallowUnknownFields()
@@ -68,25 +68,25 @@ func (b *overrideBuilder) add(entry ledger.Entry) OverrideStatus {
 	}
 	switch {
 	case errors.Is(err, ErrNotFound):
-		status.State, status.Message = StateUnused, "this node has no policy of that name"
+		status.State, status.Message = stateUnused, "this node has no policy of that name"
 	case err != nil:
-		status.State, status.Message = StateInvalid, fmt.Sprintf("%.400s", strings.TrimPrefix(err.Error(), "json: "))
+		status.State, status.Message = stateInvalid, fmt.Sprintf("%.400s", strings.TrimPrefix(err.Error(), "json: "))
 		b.rejected[entry.Policy] = true
 	}
 	return status
 }
 
 func (b *overrideBuilder) compile(o Override) error {
-	if o.Verb == VerbSet || o.Verb == VerbMode {
+	if o.Verb == verbSet || o.Verb == verbMode {
 		return b.compileSettings(o)
 	}
-	if o.Verb != VerbBan && o.Verb != VerbExempt {
+	if o.Verb != verbBan && o.Verb != verbExempt {
 		return fmt.Errorf("the verb %q is unknown to this release", o.Verb)
 	}
 	if o.Policy != "" || !reflect.ValueOf(o.Settings).IsZero() {
 		return fmt.Errorf("%s takes a target, and no policy or settings", o.Verb)
 	}
-	if keys, ok := parseHashedKeys(o.Target); ok && o.Verb == VerbExempt {
+	if keys, ok := parseHashedKeys(o.Target); ok && o.Verb == verbExempt {
 		if b.exemptKeys == nil {
 			b.exemptKeys = map[limit.Key]struct{}{}
 		}
@@ -98,7 +98,7 @@ func (b *overrideBuilder) compile(o Override) error {
 	if _, err := ipacl.ParseEntry(o.Target); err != nil {
 		return err
 	}
-	if o.Verb == VerbBan {
+	if o.Verb == verbBan {
 		b.banned = append(b.banned, o.Target)
 	} else {
 		b.exempt = append(b.exempt, o.Target)

@@ -31,9 +31,9 @@ func (j *journal) note(log *slog.Logger, current applied, now time.Time) {
 		known[o.ID] = o
 		switch {
 		case j.known[o.ID].State == o.State:
-		case o.State == StateInvalid:
+		case o.State == stateInvalid:
 			log.Error("stored override is invalid: remove it with `caddy guard overrides remove <id>`", o.attributes(), "error", o.Message)
-		case o.State == StateUnused:
+		case o.State == stateUnused:
 			log.Warn("override names a policy that this node does not have", o.attributes())
 		default:
 			log.Warn("override is in force", o.attributes())

@@ -140,7 +140,7 @@ func TestLoadingTouchesNoStorageAndTheFirstDecisionHasTheOverrides(t *testing.T)
 	d.want("blocked", "site", "192.0.2.1", nil)
 	d.want("allowed", "site", "192.0.2.2", nil)
 	d.want("fail_open", "shop", "192.0.2.66", nil)
-	if s := d.status("site"); s.Condition != ConditionInvalidPolicy || !strings.Contains(s.Message, `unknown field "only_host"`) {
+	if s := d.status("site"); s.Condition != conditionInvalidPolicy || !strings.Contains(s.Message, `unknown field "only_host"`) {
 		t.Errorf("site is %s: %s", s.Condition, s.Message)
 	}
 }
@@ -151,19 +151,19 @@ func TestAConfigWritesNothingUntilItIsCommittedAndThenExpiresOverridesOnTime(t *
 		var committed atomic.Bool
 		d := newDesk(t, deskConfig, Host{Storage: storage, Committed: committed.Load})
 		d.want("allowed", "site", "192.0.2.1", nil)
-		if ban := d.made(d.Ban(TargetRequest{Target: "192.0.2.1", For: Duration(7500 * time.Millisecond)})); ban.State != StatePending {
+		if ban := d.made(d.Ban(TargetRequest{Target: "192.0.2.1", For: Duration(7500 * time.Millisecond)})); ban.State != statePending {
 			t.Errorf("a ban that cannot be saved is %s", ban.State)
 		}
 		storage.full = false
 		d.Start()
 		time.Sleep(5 * time.Second)
-		if got := d.status("site").Condition; got != ConditionPending {
+		if got := d.status("site").Condition; got != conditionPending {
 			t.Errorf("before the commit the policy is %s", got)
 		}
 
 		committed.Store(true)
 		time.Sleep(2499 * time.Millisecond)
-		if got := d.status("site").Condition; got != ConditionEnforcing {
+		if got := d.status("site").Condition; got != conditionEnforcing {
 			t.Errorf("after the commit the policy is %s", got)
 		}
 		time.Sleep(time.Millisecond)

@@ -60,12 +60,9 @@ func (e *Engine) replayAt(now int64, request ReplayRequest) (LiveReplay, error) 
 			"replay an access log instead, with `caddy guard replay <log> --config <file>`", live)
 	}
 	e.restoreOverrides()
-	draft, err := live.tune(live.tuning.Load().changes.with(request.Settings))
+	draft, err := live.retune(request.Settings)
 	if err != nil {
 		return LiveReplay{}, err
-	}
-	if request.Burst != 0 && request.Rate == "" && draft.quota.Window == 0 {
-		return LiveReplay{}, optionError("burst", "it needs a rate, and the policy has none: add one such as 20/s")
 	}
 	gate, err := live.understudy(*draft)
 	if err != nil {

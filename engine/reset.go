@@ -52,7 +52,7 @@ func (e *Engine) Reset(request ResetRequest) (ResetResult, error) {
 	result := ResetResult{Target: cmp.Or(r.Target, r.Keys)}
 	for _, o := range e.Overrides().Overrides {
 		switch {
-		case o.Verb != VerbBan || o.State == StateInvalid || r.Target == "":
+		case o.Verb != verbBan || o.State == stateInvalid || r.Target == "":
 		case o.Target == r.Target && r.Policy == "":
 			result.Lifted = append(result.Lifted, o.ID)
 		case coversAddress(o.Target, parseNetwork(r.Target).Addr()):

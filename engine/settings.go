@@ -58,6 +58,15 @@ func (s Settings) setsScreens() bool {
 
 func (s Settings) setsQuota() bool { return s.Rate != "" || s.Burst != 0 }
 
+// retune compiles the settings in force with an operator's further changes.
+func (p *Policy) retune(changes Settings) (*tuning, error) {
+	t, err := p.tune(p.tuning.Load().changes.with(changes))
+	if err == nil && changes.Burst != 0 && changes.Rate == "" && t.quota.Window == 0 {
+		return nil, fmt.Errorf("%s: burst: it needs a rate, and the policy has none: give one such as 20/s", p)
+	}
+	return t, err
+}
+
 // tune compiles the policy's configured settings with some changes.
 func (p *Policy) tune(changes Settings) (*tuning, error) {
 	t := p.configured

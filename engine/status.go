@@ -15,7 +15,7 @@ import (
 // Status describes one policy, or for "" every policy, and what they depend on.
 func (e *Engine) Status(policy string, scope HistoryScope) (Status, error) {
 	policies, err := e.policiesNamed(policy)
-	if err = firstError(err, oneOf("history", scope, HistoryEach, HistoryTotal, HistoryNone)); err != nil {
+	if err = firstError(err, oneOf("history", scope, historyEach, historyTotal, historyNone)); err != nil {
 		return Status{}, err
 	}
 	now := time.Now()
@@ -31,7 +31,7 @@ func (e *Engine) Status(policy string, scope HistoryScope) (Status, error) {
 		p.stats.history.Sample(sampled, p.stats.outcomes)
 		seconds, minutes := p.stats.history.Recent(sampled)
 		s.Counts = RecentCounts{periodOf(seconds[:]), periodOf(minutes[history.Slots-15:]), periodOf(minutes[:])}
-		if scope == HistoryEach {
+		if scope == historyEach {
 			s.History = datedMinutes(minutes, sampled)
 		}
 		for i := range total {
@@ -39,7 +39,7 @@ func (e *Engine) Status(policy string, scope HistoryScope) (Status, error) {
 		}
 		status.Policies = append(status.Policies, s)
 	}
-	if scope == HistoryTotal {
+	if scope == historyTotal {
 		status.History = datedMinutes(total, sampled)
 	}
 	for _, file := range e.files.Status(now) {
@@ -72,7 +72,7 @@ func (e *Engine) overview(now time.Time) overview {
 	}
 	for _, o := range view.overrides {
 		view.ids[o.Policy] = append(view.ids[o.Policy], o.ID)
-		if o.State == StateInvalid {
+		if o.State == stateInvalid {
 			view.invalid[o.Policy] = fmt.Sprintf("Stored override %s was rejected (%s): undo it with `caddy guard overrides remove %[1]s`.", o.ID, o.Message)
 		} else if unsent, pending := backlog.Overrides[o.ID]; pending {
 			view.pending[o.Policy] = fmt.Sprintf("Override %s is in force on this node, but has not reached %s yet.", o.ID, unsent.Replica)
@@ -111,36 +111,36 @@ func (p *Policy) isAttached() bool { return p.attached != [planeCount][scopeCoun
 func (p *Policy) condition(view overview, current *tuning, now int64) (Condition, string) {
 	if cause := cmp.Or(view.invalid[p.name], view.invalid[""]); cause != "" {
 		if current.rejected && p.kind == KindAbuseDefense {
-			return ConditionInvalidPolicy, cause + " Until then it serves every request."
+			return conditionInvalidPolicy, cause + " Until then it serves every request."
 		}
-		return ConditionInvalidPolicy, cause + " Its other settings still apply."
+		return conditionInvalidPolicy, cause + " Its other settings still apply."
 	}
 	if cause := cmp.Or(view.pending[p.name], view.pending[""]); cause != "" {
-		return ConditionPending, cause
+		return conditionPending, cause
 	}
 	if !p.isAttached() {
 		if view.exempting[p.name] {
-			return ConditionEnforcing, "It guards no route itself, and says whom other policies exempt."
+			return conditionEnforcing, "It guards no route itself, and says whom other policies exempt."
 		}
-		return ConditionNoRoutes, fmt.Sprintf("It is attached nowhere, so it judges nothing: add `%s %s` to a site.", p.kind, p.name)
+		return conditionNoRoutes, fmt.Sprintf("It is attached nowhere, so it judges nothing: add `%s %s` to a site.", p.kind, p.name)
 	}
 	var source string
 	if current.mode != p.configured.mode {
 		source = fmt.Sprintf(" An override sets this mode; the config says %s.", p.configured.mode)
 	}
 	if current.mode == ModeOff {
-		return ConditionOff, "It is switched off, and judges nothing." + source
+		return conditionOff, "It is switched off, and judges nothing." + source
 	}
 	if cause := p.hiddenIP(now); cause != "" {
-		return ConditionClientIPHidden, fmt.Sprintf("%s The mode is still %s.", cause, current.mode)
+		return conditionClientIPHidden, fmt.Sprintf("%s The mode is still %s.", cause, current.mode)
 	}
 	switch {
 	case current.mode == ModeLogOnly:
-		return ConditionLogOnly, "It counts the clients that it would refuse, and serves them." + source
+		return conditionLogOnly, "It counts the clients that it would refuse, and serves them." + source
 	case p.action == ActionCount:
-		return ConditionEnforcing, "It marks the requests that it objects to, and serves them." + source
+		return conditionEnforcing, "It marks the requests that it objects to, and serves them." + source
 	}
-	return ConditionEnforcing, "It refuses the clients that it objects to." + source
+	return conditionEnforcing, "It refuses the clients that it objects to." + source
 }
 
 // outcomes are the running totals, in the order of the fields of [Counts].

@@ -20,8 +20,8 @@ func TestConditions(t *testing.T) {
 		d.want("allowed", "api", "172.17.0.1", visitor{"Authorization": "token"})
 	}
 	for policy, want := range map[string]Condition{
-		"spare": ConditionNoRoutes, "partners": ConditionEnforcing, "parked": ConditionOff,
-		"site": ConditionClientIPHidden, "api": ConditionEnforcing, "shop": ConditionLogOnly,
+		"spare": conditionNoRoutes, "partners": conditionEnforcing, "parked": conditionOff,
+		"site": conditionClientIPHidden, "api": conditionEnforcing, "shop": conditionLogOnly,
 	} {
 		if got := d.status(policy); got.Condition != want || got.Message == "" {
 			t.Errorf("%s is %s (%s), want %s", policy, got.Condition, got.Message, want)
@@ -48,7 +48,7 @@ func TestCountsSayWhatClientsGot(t *testing.T) {
 			t.Errorf("%s: %+v with %+v", policy, got.Counts, got.Keys)
 		}
 	}
-	status, _ := d.Status("", HistoryTotal)
+	status, _ := d.Status("", historyTotal)
 	// The minute may have turned since the counts were sampled.
 	last, before := status.History[59], status.History[58]
 	if last.Allowed+before.Allowed != 4 || last.Time.Sub(before.Time) != time.Minute || status.Time.Sub(last.Time).Abs() > time.Minute {

@@ -179,7 +179,7 @@ func TestClientIPHiddenWarnsOnceAndClearsWhenTheProxyIsTrusted(t *testing.T) {
 	if refused := visit(); refused != 50 {
 		t.Errorf("%d of 60 were refused, want 50: visitors share one bucket, and it is enforced", refused)
 	}
-	o.wantCondition("site", engine.ConditionClientIPHidden, "127.0.0.1 with a forwarding header", "trusted_proxies")
+	o.wantCondition("site", "ClientIPHidden", "127.0.0.1 with a forwarding header", "trusted_proxies")
 	o.WantLogs(1, "client addresses seem hidden")
 
 	o.Reload(config)
@@ -187,7 +187,7 @@ func TestClientIPHiddenWarnsOnceAndClearsWhenTheProxyIsTrusted(t *testing.T) {
 	if refused := visit(); refused != 0 {
 		t.Errorf("%d were refused behind a trusted proxy", refused)
 	}
-	o.wantCondition("site", engine.ConditionEnforcing)
+	o.wantCondition("site", "Enforcing")
 	if counts := o.policy("site").Counts.Hour; counts.Allowed != 71 || counts.Blocked != 50 {
 		t.Errorf("counts across the reload are %+v", counts)
 	}

@@ -7,7 +7,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/caddyguard/caddy-guard/engine"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 	"github.com/caddyguard/caddy-guard/internal/redistest"
 )
@@ -83,7 +82,7 @@ func TestOverridesAndResetsReachEveryNode(t *testing.T) {
 
 	a.override("mode", `{"policy": "only_a", "mode": "off"}`)
 	b.WantLogs(1, "does not have", "only_a")
-	b.wantCondition("site", engine.ConditionEnforcing)
+	b.wantCondition("site", "Enforcing")
 
 	var writers sync.WaitGroup
 	for n, node := range []operator{a, b} {
@@ -116,7 +115,7 @@ func TestOverridesOutlastAStoreThatDiesAndLosesItsData(t *testing.T) {
 		t.Errorf("the removal is not said to be pending: %+v", removed)
 	}
 	a.run("set site 9/h", `Pending: in force on this node, but it has not reached the store "default"`)
-	a.wantCondition("site", engine.ConditionPending)
+	a.wantCondition("site", "Pending")
 	a.run("status", "down", "Warning: overrides cannot reach the store")
 	a.Want(200, "/", fromScanner)
 	a.Stop()
@@ -129,7 +128,7 @@ func TestOverridesOutlastAStoreThatDiesAndLosesItsData(t *testing.T) {
 	a.Start(config)
 	a.Want(200, "/", fromScanner)
 	b.awaitStatus(200, fromScanner)
-	a.awaitCondition("site", engine.ConditionEnforcing)
+	a.awaitCondition("site", "Enforcing")
 	if rate := b.policy("site").Effective.Rate; rate != "9/h" {
 		t.Errorf("b has the rate %s, want the one set during the outage", rate)
 	}
@@ -145,19 +144,19 @@ func TestUnreadableOverridesAreReportedAndNeverOverwritten(t *testing.T) {
 	o.WriteFile(overridesFile, newer)
 	o.Start(ct.Site(opsPolicies, opsDirectives))
 
-	o.wantCondition("shop", engine.ConditionInvalidPolicy, "version 2", o.Path(overridesFile), "serves every request")
+	o.wantCondition("shop", "InvalidPolicy", "version 2", o.Path(overridesFile), "serves every request")
 	o.WantEach([]int{200, 200, 429}, "/", ct.From("192.0.2.66"))
 	o.WantMetric(3, "caddy_http_abuse_requests_total", "result=fail_open")
 	ban := o.override("ban", banScanner)
 	o.Want(403, "/", fromScanner)
-	if ban.State != engine.StatePending || o.stored() != newer {
+	if ban.State != "pending" || o.stored() != newer {
 		t.Errorf("the ban is %s and the file holds %s", ban.State, o.stored())
 	}
 
 	if err := os.Remove(o.Path(overridesFile)); err != nil {
 		t.Fatal(err)
 	}
-	o.awaitCondition("shop", engine.ConditionEnforcing)
+	o.awaitCondition("shop", "Enforcing")
 	o.Want(403, "/", ct.From("192.0.2.66"))
 	ct.Eventually(t, "the ban to be saved", func() bool { return strings.Contains(o.stored(), ban.ID) })
 }
@@ -170,8 +169,8 @@ func TestInvalidStoredOverrideFailsOpenUntilItIsRemoved(t *testing.T) {
 	o.WriteFile(overridesFile, `{"version": 1, "overrides": [`+invalid+`]}`)
 	o.Start(ct.Site(opsPolicies, opsDirectives))
 
-	o.wantCondition("shop", engine.ConditionInvalidPolicy, `rate "fast"`, "overrides remove aa")
-	o.wantCondition("site", engine.ConditionEnforcing)
+	o.wantCondition("shop", "InvalidPolicy", `rate "fast"`, "overrides remove aa")
+	o.wantCondition("site", "Enforcing")
 	o.Want(200, "/", ct.From("192.0.2.66"))
 	o.override("ban", banScanner)
 	o.wantTexts(o.stored(), invalid)

@@ -1,5 +1,4 @@
-// Package admin serves the guard routes of Caddy's admin API, and holds the
-// client that calls them.
+// Package admin serves the guard routes of Caddy's admin API.
 package admin
 
 import (
@@ -12,12 +11,12 @@ import (
 	"github.com/caddyserver/caddy/v2"
 
 	"github.com/caddyguard/caddy-guard/caddymodule"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/adminclient"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/suggest"
 )
 
-// Prefix starts the path of every route.
-const Prefix = "/guard/"
+const prefix = adminclient.Prefix
 
 func init() { caddy.RegisterModule(api{}) }
 
@@ -33,10 +32,10 @@ func (api) Provision(ctx caddy.Context) error { return caddymodule.RegisterMetri
 
 // Routes has one pattern, so that a wrong path or method gets a JSON error too.
 func (api) Routes() []caddy.AdminRoute {
-	return []caddy.AdminRoute{{Pattern: Prefix, Handler: caddy.AdminHandlerFunc(serve)}}
+	return []caddy.AdminRoute{{Pattern: prefix, Handler: caddy.AdminHandlerFunc(serve)}}
 }
 
-// route is one method on one path below [Prefix]. A path that ends in a slash
+// route is one method on one path below [prefix]. A path that ends in a slash
 // takes the rest of the request's path as the value "id".
 type route struct {
 	method, path string
@@ -46,7 +45,7 @@ type route struct {
 type handler func(http.ResponseWriter, *http.Request, *engine.Engine) error
 
 func serve(w http.ResponseWriter, r *http.Request) error {
-	path := strings.TrimPrefix(r.URL.Path, Prefix)
+	path := strings.TrimPrefix(r.URL.Path, prefix)
 	if name, id, nested := strings.Cut(path, "/"); nested {
 		path = name + "/"
 		r.SetPathValue("id", id)
@@ -59,7 +58,7 @@ func serve(w http.ResponseWriter, r *http.Request) error {
 		}
 		if route.method != r.Method {
 			w.Header().Set("Allow", route.method)
-			return failure(http.StatusMethodNotAllowed, fmt.Errorf("%s%s takes %s, not %s", Prefix, path, route.method, r.Method))
+			return failure(http.StatusMethodNotAllowed, fmt.Errorf("%s%s takes %s, not %s", prefix, path, route.method, r.Method))
 		}
 		app := caddymodule.ActiveApp()
 		if app == nil {
@@ -68,7 +67,7 @@ func serve(w http.ResponseWriter, r *http.Request) error {
 		}
 		return route.handle(w, r, app.Engine())
 	}
-	return failure(http.StatusNotFound, fmt.Errorf("there is no route %.80q under %s: %s", path, Prefix, suggest.Fix(fmt.Sprintf("%.80s", path), paths)))
+	return failure(http.StatusNotFound, fmt.Errorf("there is no route %.80q under %s: %s", path, prefix, suggest.Fix(fmt.Sprintf("%.80s", path), paths)))
 }
 
 // answer makes a handler of a function that returns the JSON to send.

@@ -10,7 +10,7 @@ import (
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 
-	"github.com/caddyguard/caddy-guard/caddymodule/admin"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/adminclient"
 )
 
 // options are the flags that every verb has.
@@ -20,12 +20,12 @@ type options struct {
 }
 
 // client finds the admin API as Caddy's own commands do.
-func (o *options) client() (admin.Client, error) {
+func (o *options) client() (adminclient.Client, error) {
 	address, err := caddycmd.DetermineAdminAPIAddress(o.address, nil, o.config, o.adapter)
 	if err != nil {
-		return admin.Client{}, fmt.Errorf("finding the admin address in --config: %w", err)
+		return adminclient.Client{}, fmt.Errorf("finding the admin address in --config: %w", err)
 	}
-	return admin.Client{Address: address}, nil
+	return adminclient.Client{Address: address}, nil
 }
 
 // get calls a route and prints its answer: as JSON with --json, else with show.

@@ -3,7 +3,6 @@ package cli
 import (
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"time"
 
@@ -51,7 +50,6 @@ const untilRemoved = "How long it lasts, such as 30m, 12h or 7d (default: until 
 
 func setCommand(o *options) *cobra.Command {
 	var request engine.SetRequest
-	var requireAgent bool
 	cmd := &cobra.Command{
 		Use:   "set <policy> <rate> [--for <duration>]",
 		Short: "Changes a limiter's rate without losing its counts",
@@ -64,22 +62,17 @@ sets something else. A list replaces the configured one, and "" empties it.`,
 		Example: `  caddy guard set api 1200/m --for 2h
   caddy guard set shop 10/s --burst 40 --deny-user-agent badbot --mode enforce`,
 		Args: arguments(1, 2),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			request.Policy, request.Rate = args[0], strings.Join(args[1:], "")
-			if cmd.Flags().Changed("require-user-agent") {
-				request.RequireUserAgent = &requireAgent
-			}
-			request.DenyUserAgent = slices.DeleteFunc(request.DenyUserAgent, func(part string) bool { return part == "" })
-			return post(cmd, o, "set", request, showChange)
-		},
 	}
-	flags := cmd.Flags()
-	flags.Var(durationFlag{&request.For}, "for", untilRemoved)
-	flags.Int64Var(&request.Burst, "burst", 0, "The size of a token bucket")
-	flags.StringVar((*string)(&request.Mode), "mode", "", "enforce, log_only or off")
-	flags.StringSliceVar(&request.DenyCIDR, "deny-cidr", nil, "abuse_defense: the `networks` to refuse, with commas between")
-	flags.StringArrayVar(&request.DenyUserAgent, "deny-user-agent", nil, "abuse_defense: refuse a User-Agent with this `text`; repeatable")
-	flags.BoolVar(&requireAgent, "require-user-agent", false, "abuse_defense: refuse a request without a User-Agent")
+	finish := addSettingsFlags(cmd, &request.Settings)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := finish(); err != nil {
+			return err
+		}
+		request.Policy, request.Rate = args[0], strings.Join(args[1:], "")
+		return post(cmd, o, "set", request, showChange)
+	}
+	cmd.Flags().Var(durationFlag{&request.For}, "for", untilRemoved)
+	cmd.Flags().StringVar((*string)(&request.Mode), "mode", "", "enforce, log_only or off")
 	addReason(cmd, &request.Reason)
 	return cmd
 }

@@ -16,7 +16,6 @@ var draftFlags = []string{"policy", "rate", "burst", "deny-cidr", "deny-user-age
 
 func replayCommand(o *options) *cobra.Command {
 	var request engine.ReplayRequest
-	var requireAgent bool
 	var host string
 	cmd := &cobra.Command{
 		Use:   "replay (--policy <name> [draft flags] | <log>... --config <file>)",
@@ -37,10 +36,7 @@ compressed with gzip or zstd; - is standard input.`,
 	flags := cmd.Flags()
 	flags.StringVar(&request.Policy, "policy", "", "The abuse_defense whose recent requests to replay")
 	flags.StringVar(&request.Rate, "rate", "", "Draft rate, such as 20/s; 0/s for none")
-	flags.Int64Var(&request.Burst, "burst", 0, "Draft size of the bucket")
-	flags.StringSliceVar((*[]string)(&request.DenyCIDR), "deny-cidr", nil, "Draft `networks` to refuse, with commas between")
-	flags.StringArrayVar((*[]string)(&request.DenyUserAgent), "deny-user-agent", nil, "Draft `text` of a User-Agent to refuse; repeatable")
-	flags.BoolVar(&requireAgent, "require-user-agent", false, "Draft whether a request must have a User-Agent")
+	finish := addSettingsFlags(cmd, &request.Settings)
 	flags.Var(durationFlag{&request.Last}, "last", "How far back to look (default 15m)")
 	flags.StringVar(&host, "host", "", "The host[:port] of the requests in a log that has none")
 
@@ -56,12 +52,9 @@ compressed with gzip or zstd; - is standard input.`,
 			return errors.New("there is nothing to replay: write --policy <name> for a running abuse_defense, or <log>... --config <file>")
 		case host != "":
 			return errors.New("--host is for replaying logs: remove it")
-		case flags.Changed("burst") && request.Burst < 1:
-			return errors.New("--burst must be at least 1: for no limit, write --rate 0/s")
 		}
-		request.DenyUserAgent = slices.DeleteFunc(request.DenyUserAgent, func(part string) bool { return part == "" })
-		if flags.Changed("require-user-agent") {
-			request.RequireUserAgent = &requireAgent
+		if err := finish(); err != nil {
+			return err
 		}
 		return post(cmd, o, "replay", request, showLiveReplay)
 	}

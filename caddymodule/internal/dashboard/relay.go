@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/caddyguard/caddy-guard/caddymodule/admin"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/adminclient"
 )
 
 // maxRequest is the admin API's own limit.
@@ -15,15 +15,15 @@ const maxRequest = 1 << 20
 
 // relay makes the page's call as any `caddy guard` verb would. No header
 // passes in either direction, so the session's secret goes no further.
-func relay(w http.ResponseWriter, r *http.Request, client admin.Client) {
+func relay(w http.ResponseWriter, r *http.Request, client adminclient.Client) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
 	if err != nil {
 		fail(w, http.StatusRequestEntityTooLarge, "the request is past the limit of 1 MiB: shorten its lists")
 		return
 	}
 	route := url.URL{Path: r.URL.Path, RawQuery: r.URL.RawQuery}
-	answer, err := client.Call(r.Method, strings.TrimPrefix(route.RequestURI(), admin.Prefix), body)
-	if refusal, ok := errors.AsType[*admin.Error](err); ok {
+	answer, err := client.Call(r.Method, strings.TrimPrefix(route.RequestURI(), adminclient.Prefix), body)
+	if refusal, ok := errors.AsType[*adminclient.Error](err); ok {
 		fail(w, refusal.Status, refusal.Message)
 		return
 	}

@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/caddymodule/admin"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/adminclient"
 )
 
 //go:embed assets
@@ -47,11 +47,11 @@ var securityHeaders = map[string]string{
 type Server struct {
 	listener net.Listener
 	session  *session
-	client   admin.Client
+	client   adminclient.Client
 }
 
 // Listen binds a loopback address such as "127.0.0.1:0".
-func Listen(address string, client admin.Client) (*Server, error) {
+func Listen(address string, client adminclient.Client) (*Server, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, fmt.Errorf("%q is not an address to listen on: write a host and a port, such as 127.0.0.1:2020", address)
@@ -107,7 +107,7 @@ func (s *Server) route(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusForbidden, "the dashboard takes requests only from its own page")
 	case r.URL.Path == "/session" && r.Method == http.MethodPost:
 		s.session.open(w, r)
-	case !strings.HasPrefix(r.URL.Path, admin.Prefix) || path.Clean(r.URL.Path) != r.URL.Path:
+	case !strings.HasPrefix(r.URL.Path, adminclient.Prefix) || path.Clean(r.URL.Path) != r.URL.Path:
 		serveAsset(w, r)
 	case !s.session.admits(r):
 		fail(w, http.StatusUnauthorized, "there is no such session: run `caddy guard dashboard` and open the link that it prints")

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/caddyguard/caddy-guard/caddymodule/admin"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/adminclient"
 )
 
 // echoAdmin answers with what it was sent.
@@ -31,7 +31,7 @@ type visitor struct {
 
 func start(t *testing.T, adminAddress string) visitor {
 	t.Helper()
-	server, err := Listen("127.0.0.1:0", admin.Client{Address: adminAddress})
+	server, err := Listen("127.0.0.1:0", adminclient.Client{Address: adminAddress})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -171,7 +171,7 @@ func TestBadAddressesSayTheFix(t *testing.T) {
 		"2020":         "a host and a port",
 		strings.TrimPrefix(startWithAdmin(t).origin, "http://"): "choose another port",
 	} {
-		if _, err := Listen(address, admin.Client{}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Listen(address, adminclient.Client{}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("Listen(%q) = %v, want %q", address, err, want)
 		}
 	}

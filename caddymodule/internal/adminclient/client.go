@@ -1,4 +1,5 @@
-package admin
+// Package adminclient calls the guard routes of Caddy's admin API.
+package adminclient
 
 import (
 	"bytes"
@@ -12,6 +13,9 @@ import (
 
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 )
+
+// Prefix starts the path of every route.
+const Prefix = "/guard/"
 
 // Client calls the guard routes of a running Caddy.
 type Client struct {
