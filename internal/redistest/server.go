@@ -8,7 +8,6 @@ package redistest
 import (
 	"cmp"
 	"crypto/tls"
-	"fmt"
 	"net"
 	"os"
 	"os/exec"
@@ -17,6 +16,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/internal/testtool"
 )
 
 // patience bounds every wait. It is long because test machines are often busy.
@@ -134,7 +135,8 @@ func (s *Server) Kill() {
 func (s *Server) Restart() {
 	s.t.Helper()
 	s.Kill()
-	command := exec.Command(binary(s.t), s.configFile())
+	binary := testtool.Find(s.t, cmp.Or(os.Getenv("GUARD_REDIS_SERVER"), "redis-server"))
+	command := exec.Command(binary, s.configFile())
 	if s.role == sentinel {
 		command.Args = append(command.Args, "--sentinel")
 	}
@@ -192,18 +194,4 @@ func (s *Server) log() string {
 		return err.Error()
 	}
 	return string(text)
-}
-
-func binary(t testing.TB) string {
-	t.Helper()
-	path, err := exec.LookPath(cmp.Or(os.Getenv("GUARD_REDIS_SERVER"), "redis-server"))
-	if err == nil {
-		return path
-	}
-	message := fmt.Sprintf("this test needs redis-server 7 or later: %v", err)
-	if os.Getenv("GUARD_REQUIRE_TOOLS") != "" {
-		t.Fatal(message)
-	}
-	t.Skip(message)
-	return ""
 }

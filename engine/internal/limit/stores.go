@@ -1,29 +1,34 @@
 package limit
 
-import "slices"
+import (
+	"slices"
+	"sync"
+)
 
-// takeWithStores decides a group in parts: memory, then each store once. The
-// parts cannot be one atomic step, so a refusal undoes the parts before it.
+// takeWithStores decides a group in parts: memory, then all stores at once. The
+// parts cannot be one atomic step, so a refusal undoes the other parts.
 func takeWithStores(now int64, charges []Charge) (admitted bool) {
 	// Stores are given copies, which lets the caller's charges stay on its stack.
-	batch := make([]Charge, 1, len(charges))
+	copies := make([]Charge, 1, len(charges))
 	var o outcome
 	for i := range charges {
 		c := &charges[i]
 		if c.Limiter.Store == nil {
 			continue
 		}
-		if batch[0] = *c; c.enforces() && c.Limiter.Store.KnownOver(now, &batch[0]) {
-			c.Result = batch[0].Result
+		if copies[0] = *c; c.enforces() && c.Limiter.Store.KnownOver(now, &copies[0]) {
+			c.Result = copies[0].Result
 			o.add(c)
 		} else {
 			c.Unjudged = true
 		}
 	}
-	o = takeInMemory(micros(now), charges, o, false)
-	for i := range charges {
-		if charges[i].Unjudged && !o.refused {
-			o = takeInStore(now, charges[i].Limiter.Store, charges, batch[:0], o)
+	if o = takeInMemory(micros(now), charges, o, false); !o.refused {
+		var space [2]storePart
+		parts := splitByStore(charges, copies[:0], space[:0])
+		askStores(now, parts)
+		for _, part := range parts {
+			o = part.conclude(now, charges, o)
 		}
 	}
 	for i := range charges {
@@ -34,32 +39,76 @@ func takeWithStores(now int64, charges []Charge) (admitted bool) {
 	return !o.refused
 }
 
-// takeInStore decides the charges that belong to one store, using batch as
-// scratch space.
-func takeInStore(now int64, store Store, charges, batch []Charge, o outcome) outcome {
-	for i := range charges {
-		if c := &charges[i]; c.Limiter.Store == store {
-			c.Unjudged = false
-			batch = append(batch, *c)
+// storePart is the charges of a group that belong to one store.
+type storePart struct {
+	store   Store
+	charges []Charge
+	failed  bool
+}
+
+// splitByStore appends to parts, whose charges share the space of copies.
+func splitByStore(charges, copies []Charge, parts []storePart) []storePart {
+	for first := range charges {
+		if !charges[first].Unjudged {
+			continue
+		}
+		store, from := charges[first].Limiter.Store, len(copies)
+		for i := first; i < len(charges); i++ {
+			if c := &charges[i]; c.Limiter.Store == store {
+				c.Unjudged = false
+				copies = append(copies, *c)
+			}
+		}
+		parts = append(parts, storePart{store: store, charges: copies[from:]})
+	}
+	return parts
+}
+
+func (p *storePart) ask(now int64) { p.failed = p.store.Take(now, p.charges, false) != nil }
+
+// askStores asks several stores side by side, so that their timeouts do not add up.
+func askStores(now int64, parts []storePart) {
+	if len(parts) == 1 {
+		parts[0].ask(now)
+		return
+	}
+	// The goroutines get a copy, or parts would leave the stack for one store too.
+	shared, panics := slices.Clone(parts), make([]any, len(parts))
+	var asking sync.WaitGroup
+	for i := range shared {
+		asking.Go(func() {
+			defer func() { panics[i] = recover() }()
+			shared[i].ask(now)
+		})
+	}
+	asking.Wait()
+	for _, cause := range panics {
+		if cause != nil {
+			panic(cause) // only the caller's goroutine has someone to recover it
 		}
 	}
-	failed := store.Take(now, batch, false) != nil
-	if failed {
-		batch = slices.DeleteFunc(batch, func(c Charge) bool { return c.Limiter.OnStoreError != FailLocal })
-		for i := range batch {
-			batch[i].Result = Result{}
+	copy(parts, shared)
+}
+
+// conclude gives the group's charges the store's answer, or that of OnStoreError.
+func (p storePart) conclude(now int64, charges []Charge, o outcome) outcome {
+	answers := p.charges
+	if p.failed {
+		answers = slices.DeleteFunc(answers, func(c Charge) bool { return c.Limiter.OnStoreError != FailLocal })
+		for i := range answers {
+			answers[i].Result = Result{}
 		}
 		for i := range charges {
-			if c := &charges[i]; c.Limiter.Store == store && !c.meetStoreError() {
+			if c := &charges[i]; c.Limiter.Store == p.store && !c.meetStoreError() {
 				o.add(c)
 			}
 		}
-		o = takeInMemory(micros(now), batch, o, true)
+		o = takeInMemory(micros(now), answers, o, true)
 	}
 	for i := range charges {
-		if c := &charges[i]; c.Limiter.Store == store && (!failed || c.Limiter.OnStoreError == FailLocal) {
-			c.Result, batch = batch[0].Result, batch[1:]
-			c.Receipt.Remote = !failed
+		if c := &charges[i]; c.Limiter.Store == p.store && (!p.failed || c.Limiter.OnStoreError == FailLocal) {
+			c.Result, answers = answers[0].Result, answers[1:]
+			c.Receipt.Remote = !p.failed
 			o.add(c)
 		}
 	}

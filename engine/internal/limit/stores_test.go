@@ -161,3 +161,48 @@ func TestStoreError(t *testing.T) {
 		t.Errorf("Reset = %t, %v", found, err)
 	}
 }
+
+// hookedStore runs a function before it answers.
+type hookedStore struct {
+	fakeStore
+	before func()
+}
+
+func (s *hookedStore) Take(now int64, charges []Charge, dryRun bool) error {
+	s.before()
+	return s.fakeStore.Take(now, charges, dryRun)
+}
+
+func groupOnTwoStores(before func()) (group []Charge) {
+	for range 2 {
+		s := &hookedStore{before: before}
+		c := s.newCharge(1, FailClosed)
+		c.Limiter.Store = s
+		group = append(group, c)
+	}
+	return group
+}
+
+func TestStoresAreAskedSideBySide(t *testing.T) {
+	meeting := make(chan struct{})
+	admitted := Take(0, groupOnTwoStores(func() {
+		select {
+		case meeting <- struct{}{}:
+		case <-meeting:
+		case <-time.After(time.Minute):
+			t.Error("one store was waited for before the other was asked")
+		}
+	}))
+	if !admitted {
+		t.Error("refused")
+	}
+}
+
+func TestAStoresPanicReachesTheCaller(t *testing.T) {
+	defer func() {
+		if cause := recover(); cause != "broken" {
+			t.Errorf("recovered %v", cause)
+		}
+	}()
+	Take(0, groupOnTwoStores(func() { panic("broken") }))
+}

@@ -15,6 +15,10 @@ const (
 	renewalsPerLife  = 4
 	// renewTogether keeps renewals from crowding out decisions.
 	renewTogether = 256
+	// settlesPerTimeout refunds or releases together wait one timeout at most.
+	settlesPerTimeout = 10
+	// slowFor is how long a store counts as slow after one late answer.
+	slowFor = 10 * time.Second
 )
 
 // newLease returns a name that fits the script's doubles and is not zero.
@@ -72,20 +76,29 @@ func (s *Store) Release(c limit.Charge) {
 	s.mu.Unlock()
 	c.Spent = false
 	s.settle(&c)
+	s.Forget(c.Limiter, c.Key)
 }
 
-// settle gives back what a charge took. It waits, so that the client's next
-// request finds it done on any node, but not for a store that is failing: the
-// request then stays queued, ahead of this node's later ones.
+// settle gives back what a charge took. It waits briefly, so that the client's
+// next request finds it done on any node, but not for a store that is slow or
+// failing: the event may have spent its timeout on the decision. The request
+// then stays queued, ahead of this node's later ones.
 func (s *Store) settle(c *limit.Charge) {
 	r := s.giveBack(c)
-	if r == nil || s.failures.Load() > 0 || s.connection.Load() == nil {
+	if r == nil || s.failures.Load() > 0 || s.connection.Load() == nil || s.uptime() < time.Duration(s.slowUntil.Load()) {
 		return
 	}
-	d := s.newDeadline(s.settings.Timeout)
+	d := s.newDeadline(s.settings.Timeout / settlesPerTimeout)
 	defer d.stop()
-	_ = s.record(d.began, d.answer(r)) // The breaker is all that can act on it.
+	if d.await(r.done) {
+		_ = s.record(d.began, r.err) // The breaker is all that can act on it.
+	} else {
+		s.noteSlow()
+	}
 }
+
+// noteSlow stops refunds and releases from waiting for a while.
+func (s *Store) noteSlow() { s.slowUntil.Store(int64(s.uptime() + slowFor)) }
 
 // giveBack queues the refund and release of what a charge took, if anything.
 func (s *Store) giveBack(c *limit.Charge) *request {

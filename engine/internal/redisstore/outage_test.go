@@ -214,3 +214,28 @@ func TestSentinelFailover(t *testing.T) {
 		t.Errorf("the new master gave %+v, want the last event of three", got.Result)
 	}
 }
+
+func TestRefundsAndReleasesDoNotWaitForASlowStore(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, redistest.Options{})
+	n := connect(t, Options{URL: server.URL(), Timeout: 10 * time.Second})
+	c := n.daily("api", 100)
+	c.Limiter.Concurrent = 100
+	var held []limit.Charge
+	for range 50 {
+		held = append(held, expect(t, 0, c, limit.Within))
+	}
+	server.Freeze()
+	began := time.Now()
+	for i := range held {
+		limit.Refund(0, &held[i])
+		limit.Release(&held[i])
+	}
+	if waited := time.Since(began); waited >= n.settings.Timeout {
+		t.Errorf("they waited %s", waited)
+	}
+	server.Thaw()
+	if left, slots := n.remaining(c), server.Int("ZCARD", n.namespace.slotsKey(c.Limiter, c.Key)); left != 100 || slots != 0 {
+		t.Errorf("%d of 100 remain and %d slots are held", left, slots)
+	}
+}

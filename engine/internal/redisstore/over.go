@@ -15,6 +15,9 @@ const (
 	// maxOverKeys bounds the memory of refusals. A key that is pushed out only
 	// costs a round trip.
 	maxOverKeys = 32768
+	// floodAfter is how many refusals for concurrency in a row make a flood.
+	// Until then the store is asked, as any node may free a slot at any moment.
+	floodAfter = 8
 )
 
 // overKeys remembers the keys that the store refused, so that a flood from
@@ -42,18 +45,22 @@ type overKey struct {
 
 // terms are what a refusal depends on besides the key's counts.
 type terms struct {
-	quota limit.Quota
-	cost  int64
-	ban   time.Duration
+	quota            limit.Quota
+	cost, concurrent int64
+	ban              time.Duration
 }
 
-func termsOf(c *limit.Charge) terms { return terms{c.Quota, c.Cost, c.Limiter.Ban} }
+func termsOf(c *limit.Charge) terms {
+	return terms{c.Quota, c.Cost, c.Limiter.Concurrent, c.Limiter.Ban}
+}
 
 type refusal struct {
 	terms
 	remaining int64
 	// The refusal stands until endsAt, and the event would pass at passesAt.
 	recheckAt, endsAt, passesAt int64
+	// crowded counts the refusals in a row, if they are for concurrency.
+	crowded int
 }
 
 func newOverKeys() *overKeys { return &overKeys{seed: maphash.MakeSeed()} }
@@ -75,6 +82,13 @@ func (s *Store) KnownOver(now int64, c *limit.Charge) bool {
 	shard.Unlock()
 	if !found || now >= min(known.recheckAt, known.endsAt) || known.terms != termsOf(c) {
 		return false
+	}
+	if known.crowded > 0 {
+		if known.crowded < floodAfter {
+			return false
+		}
+		c.Result = limit.Result{Verdict: limit.OverConcurrency, Wait: limit.ShortWait, Reset: limit.ShortWait, Remaining: known.remaining}
+		return true
 	}
 	verdict, wait := limit.OverRate, time.Duration(known.passesAt-now)
 	if known.ban > 0 {
@@ -112,6 +126,14 @@ func (o *overKeys) ask(now int64, c *limit.Charge) ticket {
 func (o *overKeys) learn(now int64, c *limit.Charge, stands time.Duration, asked ticket) {
 	shard, key, forgotten := o.lock(c.Limiter, c.Key)
 	defer shard.Unlock()
+	crowded := 0
+	if c.Verdict == limit.OverConcurrency {
+		// It stands beyond the recheck, so that a flood stays here during that.
+		crowded, stands = 1, 2*recheckEvery
+		if known := shard.refusals[key]; now < known.endsAt {
+			crowded += known.crowded
+		}
+	}
 	if stands <= 0 || c.Shadow || c.Limiter.CountOnly || asked != *forgotten {
 		delete(shard.refusals, key)
 		return
@@ -123,6 +145,7 @@ func (o *overKeys) learn(now int64, c *limit.Charge, stands time.Duration, asked
 		recheckAt: now + int64(recheckEvery),
 		endsAt:    now + int64(stands),
 		passesAt:  now + int64(c.Wait),
+		crowded:   crowded,
 	}
 }
 

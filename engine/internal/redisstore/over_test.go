@@ -113,3 +113,27 @@ func TestLocalRefusalsAreBounded(t *testing.T) {
 		t.Errorf("%d keys are held, of at most %d; the newest must be one", held, maxOverKeys)
 	}
 }
+
+func TestAFloodAgainstConcurrentStaysLocal(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, redistest.Options{})
+	n, other := connect(t, Options{URL: server.URL()}), connect(t, Options{URL: server.URL()})
+	c := n.capped("download", 1)
+
+	held := expect(t, 0, other.capped("download", 1), limit.Within)
+	expect(t, 0, c, limit.OverConcurrency)
+	limit.Release(&held)
+	held = expect(t, 0, c, limit.Within) // one refusal is no flood
+
+	before := server.Calls("zcount")
+	for at := time.Duration(0); at < 5*time.Second; at += time.Millisecond {
+		if got := expect(t, at, c, limit.OverConcurrency); got.Wait != limit.ShortWait {
+			t.Fatalf("told to wait %s", got.Wait)
+		}
+	}
+	if checks := server.Calls("zcount") - before; checks != floodAfter+4 {
+		t.Errorf("five seconds of flood reached the store %d times", checks)
+	}
+	limit.Release(&held)
+	expect(t, 5*time.Second, c, limit.Within)
+}

@@ -32,6 +32,8 @@ type Store struct {
 	failures atomic.Int32
 	// stalledUntil is the uptime until which the last timeout is recent.
 	stalledUntil atomic.Int64
+	// slowUntil is the uptime until which nobody waits for a refund or release.
+	slowUntil atomic.Int64
 	// wake makes the watcher probe now.
 	wake chan struct{}
 

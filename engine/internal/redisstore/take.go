@@ -74,6 +74,9 @@ func (s *Store) Take(now int64, charges []limit.Charge, dryRun bool) error {
 			s.keepLease(&charges[i])
 		}
 	}
+	if s.uptime()-d.began > d.timeout/2 {
+		s.noteSlow()
+	}
 	return s.record(d.began, nil)
 }
 
@@ -154,10 +157,8 @@ func (s *Store) undoRefused(d *deadline, charges []limit.Charge) {
 		} else if c.Holding {
 			d.await(undo.done)
 		}
-		if c.Spent {
-			// Another request may have been refused for what this one borrowed.
-			s.Forget(c.Limiter, c.Key)
-		}
+		// Another request may have been refused for what this one borrowed.
+		s.Forget(c.Limiter, c.Key)
 		c.Spent, c.Holding, c.Receipt = false, false, limit.Receipt{Remote: true}
 	}
 }
