@@ -51,6 +51,7 @@ const (
 	ReasonBodyTooLarge
 	ReasonRepeatedField
 	ReasonUnreadableBody
+	ReasonNoClientHello
 	reasonCount
 )
 
@@ -74,6 +75,7 @@ var reasonNames = [reasonCount]string{
 	ReasonBodyTooLarge:     "body_too_large",
 	ReasonRepeatedField:    "repeated_field",
 	ReasonUnreadableBody:   "unreadable_body",
+	ReasonNoClientHello:    "no_client_hello",
 }
 
 func (r Reason) String() string { return reasonNames[r] }

@@ -56,6 +56,7 @@ var (
 	ErrBodyTooLarge       = errors.New("request body is too large to inspect")
 	ErrRepeatedField      = errors.New("request body repeats a field")
 	ErrUnreadableBody     = errors.New("request body cannot be read")
+	ErrNoClientHello      = errors.New("client sent no ClientHello in time")
 	ErrUnknownPlaceholder = errors.New("unknown placeholder")
 	// ErrNotApplicable takes the policy out of this event altogether.
 	ErrNotApplicable = errors.New("policy does not apply")

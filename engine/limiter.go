@@ -171,6 +171,8 @@ func (l *limiter) settleUnread(err error, mode Mode, d *Decision) preparation {
 		d.object(ReasonRepeatedField, mode)
 	case errors.Is(err, ErrUnreadableBody):
 		d.object(ReasonUnreadableBody, mode)
+	case errors.Is(err, ErrNoClientHello):
+		d.object(ReasonNoClientHello, mode)
 	default:
 		l.policy.fault(d, mode, err)
 	}

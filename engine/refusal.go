@@ -41,6 +41,8 @@ func (d *Decision) Refusal() Refusal {
 		}
 	case ReasonStoreDown:
 		return plainRefusal(http.StatusServiceUnavailable, d.Policy.action)
+	case ReasonNoClientHello:
+		return plainRefusal(http.StatusRequestTimeout, d.Policy.action)
 	case ReasonBodyTooLarge:
 		return plainRefusal(http.StatusRequestEntityTooLarge, ActionReject)
 	case ReasonRepeatedField, ReasonUnreadableBody:

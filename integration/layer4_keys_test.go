@@ -1,12 +1,16 @@
 package integration
 
 import (
+	"context"
 	"crypto/tls"
+	"fmt"
 	"io"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/pires/go-proxyproto"
+	"golang.org/x/net/quic"
 
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
@@ -71,11 +75,84 @@ func TestLayer4Keys(t *testing.T) {
 	l4To(c, "PORT_GEO").want(t, l4Served)
 	l4To(c, "PORT_GEO").from("127.0.0.2").want(t, l4Served)
 	l4To(c, "PORT_GEO").from("127.0.0.3").want(t, l4Reset)
+}
 
-	// A client cannot wait out the read-ahead and then pass without a key.
-	dials := backend.dials.Load()
-	sni.want(t, l4Closed)
-	backend.wantDials(t, dials)
+// A client cannot wait out the read-ahead and then pass without a key, but a
+// limiter that refuses no one closes no one either.
+func TestLayer4SilentClientUnderKeySNI(t *testing.T) {
+	t.Parallel()
+	backend := startL4Backend(t)
+	cases := []struct {
+		option, result string
+		matcher        bool
+		outcome        l4Outcome
+	}{
+		{"", "blocked", false, l4Reset},
+		{"action close", "blocked", false, l4Closed},
+		{"mode log_only", "would_block", false, l4Served},
+		{"action count", "counted", false, l4Served},
+		{"mode log_only", "would_block", true, l4Served},
+	}
+	var definitions, servers string
+	for i, tc := range cases {
+		definitions += fmt.Sprintf("rate_limit p%d 5/h {\n key sni\n %s\n}\n", i, tc.option)
+		if tc.matcher {
+			servers += fmt.Sprintf("127.0.0.1:$PORT%d {\n @within rate_limit p%[1]d\n route @within {%s\n}\n}\n", i, backend.proxy)
+		} else {
+			servers += l4Route(fmt.Sprint("127.0.0.1:$PORT", i), fmt.Sprint("rate_limit p", i, backend.proxy))
+		}
+	}
+	c := ct.Start(t, l4Config(definitions, servers))
+	// The cases mostly wait, so they run together whatever -parallel says.
+	var waiting sync.WaitGroup
+	for i, tc := range cases {
+		client := l4To(c, fmt.Sprint("PORT", i))
+		waiting.Go(func() {
+			t.Run(fmt.Sprint("p", i), func(t *testing.T) {
+				if tc.outcome != l4Served {
+					client.want(t, tc.outcome)
+					return
+				}
+				l4Finish(t, client.hold(t), "late", "late")
+				hello := l4ClientHello("a.test")
+				l4Finish(t, client.sending(l4Fragments(hello)...).hold(t), "", hello)
+			})
+		})
+	}
+	waiting.Wait()
+	for i, tc := range cases {
+		c.WantDecisions(1, fmt.Sprint("policy=p", i), "result="+tc.result)
+	}
+	c.WantDecisions(3, "result=allowed")
+	backend.wantDials(t, 6)
+}
+
+func TestLayer4ServerNameFromQUIC(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, l4Config("rate_limit tenants 1/h {\n key sni\n}", l4Route("udp/127.0.0.1:$PORT", `
+		ip_acl allow 127.0.0.1
+		subroute {
+			@quic quic
+			route @quic {
+				rate_limit tenants
+				echo
+			}
+		}`)))
+	// No handshake completes, so the client repeats its hello until it is judged.
+	greet := func(name, result string, count float64) {
+		endpoint, err := quic.Listen("udp", "127.0.0.1:0", nil)
+		if err != nil {
+			t.Fatal(err)
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		defer func() { cancel(); _ = endpoint.Close(ctx) }()
+		config := &quic.Config{TLSConfig: &tls.Config{ServerName: name, MinVersion: tls.VersionTLS13}, HandshakeTimeout: -1}
+		go func() { _, _ = endpoint.Dial(ctx, "udp", c.Address("PORT"), config) }()
+		l4AwaitDecisions(t, c, count, "policy=tenants", "result="+result)
+	}
+	greet("a.test", "allowed", 1)
+	greet("a.test", "blocked", 1)
+	greet("b.test", "allowed", 2)
 }
 
 func TestLayer4TerminatedTLS(t *testing.T) {

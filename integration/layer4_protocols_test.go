@@ -17,21 +17,16 @@ import (
 	"google.golang.org/grpc/status"
 
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
+	"github.com/caddyguard/caddy-guard/internal/testtool"
 )
 
 // l4RunClient runs a real client that must fail, and checks what it prints.
 func l4RunClient(t *testing.T, c *ct.Caddy, command string, want ...string) {
 	t.Helper()
 	args := strings.Fields(c.WithPorts(command))
-	if _, err := exec.LookPath(args[0]); err != nil {
-		if os.Getenv("GUARD_REQUIRE_TOOLS") != "" {
-			t.Fatal(err)
-		}
-		t.Skipf("%s is not installed", args[0])
-	}
 	ctx, cancel := context.WithTimeout(t.Context(), ct.Patience)
 	defer cancel()
-	client := exec.CommandContext(ctx, args[0], args[1:]...)
+	client := exec.CommandContext(ctx, testtool.Find(t, args[0]), args[1:]...)
 	client.Dir, client.Env = c.Dir, []string{"HOME=" + c.Dir, "PATH=" + os.Getenv("PATH")}
 	output, err := client.CombinedOutput()
 	for _, text := range want {
@@ -72,6 +67,15 @@ func TestLayer4DatabaseClientsPrintTheMessage(t *testing.T) {
 			backend.wantDials(t, 1)
 		})
 	}
+}
+
+// The refusal is never encrypted, so a client that insists on that does not read it.
+func TestLayer4PostgresClientThatRequiresTLS(t *testing.T) {
+	t.Parallel()
+	backend := startL4Backend(t)
+	c := ct.Start(t, l4Config("", l4Route("127.0.0.1:$PORT", "ip_acl allow 10.0.0.0/8 {\n refuse_as postgres\n}"+backend.proxy)))
+	l4RunClient(t, c, "psql -X -w -U ann -h 127.0.0.1 -p $PORT sslmode=require", "server does not support SSL")
+	backend.wantDials(t, 0)
 }
 
 // psql does not print the SQL state of a failed connection, but drivers act on it.

@@ -55,11 +55,13 @@ type attributes struct{ cx *layer4.Connection }
 func (a attributes) Attribute(attribute *engine.Attribute) (string, error) {
 	switch attribute.Kind {
 	case engine.AttributeSNI:
-		name, _ := serverName(a.cx)
-		return name, nil
+		return a.serverName()
 	case engine.AttributeProxyTLV:
 		return proxyTLV(a.cx, attribute.TLV), nil
 	case engine.AttributePlaceholder:
+		if attribute.Name == tlsServerName {
+			return a.serverName()
+		}
 		value, known := a.cx.Replacer().GetString(attribute.Name)
 		if !known {
 			return "", engine.ErrUnknownPlaceholder
@@ -67,6 +69,16 @@ func (a attributes) Attribute(attribute *engine.Attribute) (string, error) {
 		return value, nil
 	}
 	return "", nil
+}
+
+// serverName fails for a client that sent no ClientHello in time: serving that
+// one without a key would let a pause dodge the limit.
+func (a attributes) serverName() (string, error) {
+	name, seen := serverName(a.cx)
+	if !seen && helloFailed(a.cx) {
+		return "", engine.ErrNoClientHello
+	}
+	return name, nil
 }
 
 // serverName returns the TLS server name. seen is false until a matcher or a

@@ -1,15 +1,13 @@
 package l4module
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"net"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/mholt/caddy-l4/layer4"
-	_ "github.com/mholt/caddy-l4/modules/l4tls" // reads the ClientHello for sni keys
-	"go.uber.org/zap"
 
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/socket"
@@ -40,8 +38,8 @@ type handler struct {
 	gate, datagrams    *engine.Gate
 	refuseAs           refusal.Protocol
 	limits, inListener bool
-	// hello is a route that matches TLS, set when a key needs the ClientHello.
-	hello layer4.RouteList
+	// hello is set when a key needs the ClientHello.
+	hello helloReader
 	// config ends when the config is unloaded.
 	config context.Context
 }
@@ -67,116 +65,105 @@ func (h *handler) provision(ctx caddy.Context, d engine.Directive, refuseAs stri
 		refuseAs: refusal.Protocol(refuseAs), limits: isLimiter(attached), inListener: here.InListener, config: ctx,
 	}
 	if needsClientHello(h.gate) {
-		h.hello = layer4.RouteList{{MatcherSetsRaw: []caddy.ModuleMap{{"tls": json.RawMessage("{}")}}}}
-		return h.hello.Provision(ctx)
+		h.hello, err = newHelloReader(ctx)
 	}
-	return nil
+	return err
 }
 
 // passage is what a handler made of a connection or flow.
 type passage struct {
 	// onward is what the next handler gets, or nil if the client goes no further.
 	onward *layer4.Connection
-	// hold is kept until socket closes.
-	hold   *engine.Hold
 	socket net.Conn
+	// flow is nil for a connection.
+	flow *udpflow.Flow
+	// refusal is the decision to carry out, if there is one.
+	refusal *engine.Decision
+	// hold is kept until the connection or flow ends.
+	hold *engine.Hold
 }
 
 // Handle implements [layer4.NextHandler]. A refusal is no error, because
 // caddy-l4 would log each one.
 func (h *handler) Handle(cx *layer4.Connection, next layer4.Handler) error {
-	var p passage
-	if err := h.admit(cx, &p); p.onward == nil || err != nil {
+	p := passage{onward: cx}
+	if err := h.judge(&p); err != nil {
 		return err
 	}
-	if p.hold != nil {
+	if h.carryOut(&p); p.onward == nil {
+		return nil
+	}
+	if p.hold != nil && p.flow == nil {
 		// next also returns at the end of the route, with the connection open.
 		defer slotHolders.OnClose(p.socket, p.hold.Release)
 	}
 	return next.Handle(p.onward)
 }
 
-// admit fills in p as it goes, so that after a panic p is what holds so far:
-// until they have decided, limiters serve and lists refuse.
-func (h *handler) admit(cx *layer4.Connection, p *passage) error {
-	defer contain.Panic(nil)
+func (h *handler) judge(p *passage) (err error) {
+	defer contain.Fault(func(cause error) {
+		if cmp.Or(h.gate, h.datagrams).Fault(cause) {
+			p.onward = nil
+		}
+	})
+	cx := p.onward
 	if h.inListener {
 		// A copy, because the listener wrapper goes on to read the counters of
 		// its own Connection while the HTTP server is writing them.
 		cx = cx.Wrap(cx.Conn)
 		detachBuffer(cx)
-	}
-	if h.limits {
 		p.onward = cx
-		slotHolders.Sweep(time.Now())
 	}
 	if p.socket = socket.Of(cx); udpflow.Is(p.socket) {
-		return h.admitFlow(cx, p)
+		if p.flow, err = udpflow.Adopt(h.config, cx, p.socket); err != nil {
+			return err
+		}
+	} else if h.hello != nil && !h.gate.Off() {
+		h.hello.await(cx)
 	}
-	if !h.awaitHello(cx) {
-		p.onward = nil
-		return nil
+	if h.limits {
+		slotHolders.Sweep(time.Now())
 	}
-	var refused *engine.Decision
-	if refused, p.hold = decide(h.gate, cx); refused == nil {
-		p.onward = cx
-		return nil
+	if h.gate != nil {
+		p.refusal, p.hold = decide(h.gate, cx)
 	}
-	p.onward = nil
-	h.refuse(cx, refused)
 	return nil
 }
 
-// awaitHello reads ahead to the end of the ClientHello, if a key needs it and
-// nothing has yet. It reports false for a client that left or stayed silent:
-// serving that one without a key would let a pause dodge the limit.
-func (h *handler) awaitHello(cx *layer4.Connection) (arrived bool) {
-	if h.hello == nil || h.gate.Off() {
-		return true
+// carryOut acts on a decision that is already counted, and stands after a panic.
+func (h *handler) carryOut(p *passage) {
+	defer contain.Panic(nil)
+	cx := p.onward
+	switch {
+	case p.refusal != nil && p.flow != nil:
+		p.onward = nil
+		var until time.Time // a denial lasts as long as the flow
+		if p.refusal.Wait > 0 {
+			until = time.Now().Add(p.refusal.Wait)
+		}
+		pen.Hold(p.flow, until)
+	case p.refusal != nil:
+		p.onward = nil
+		h.refuse(cx, p.refusal)
+	case p.flow != nil:
+		if p.hold != nil {
+			p.flow.OnEnd(p.hold.Release)
+		}
+		if h.datagrams != nil {
+			p.onward = p.flow.Filter(cx, admitDatagrams(h.datagrams, cx))
+		}
 	}
-	if _, seen := serverName(cx); seen {
-		return true
-	}
-	settled := layer4.HandlerFunc(func(*layer4.Connection) error { arrived = true; return nil })
-	_ = h.hello.Compile(zap.NewNop(), layer4.MatchingTimeoutDefault, settled).Handle(cx) // fails only on a closed socket
-	return arrived
 }
 
 func (h *handler) refuse(cx *layer4.Connection, refused *engine.Decision) {
 	switch answer := refused.Refusal(); {
 	case h.refuseAs != "":
-		message := cx.Replacer().ReplaceKnown(answer.Message, "")
-		door.Explain(cx, h.refuseAs, refusal.Notice{Message: message, OverLimit: refused.Reason.IsLimit()})
+		// Drivers retry after "too many connections", but not after "not allowed".
+		passing := refused.Reason.IsLimit() || refused.Reason == engine.ReasonStoreDown
+		door.Explain(cx, h.refuseAs, refusal.Notice{Message: cx.Replacer().ReplaceKnown(answer.Message, ""), OverLimit: passing})
 	case answer.Action == engine.ActionDrop || answer.Action == engine.ActionClose:
 		door.Close(cx)
 	default:
 		socket.Reset(cx)
 	}
-}
-
-func (h *handler) admitFlow(cx *layer4.Connection, p *passage) error {
-	flow, err := udpflow.Adopt(h.config, cx, p.socket)
-	if err != nil {
-		return err
-	}
-	if h.gate != nil {
-		refused, hold := decide(h.gate, cx)
-		if refused != nil {
-			p.onward = nil
-			var until time.Time // a denial lasts as long as the flow
-			if refused.Wait > 0 {
-				until = time.Now().Add(refused.Wait)
-			}
-			pen.Hold(flow, until)
-			return nil
-		}
-		if hold != nil {
-			flow.OnEnd(hold.Release)
-		}
-	}
-	p.onward = cx
-	if h.datagrams != nil {
-		p.onward = flow.Filter(cx, admitDatagrams(h.datagrams, cx))
-	}
-	return nil
 }

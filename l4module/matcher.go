@@ -20,14 +20,15 @@ import (
 
 // matcher is true when its gate allows the connection or flow. Every matcher is one.
 type matcher struct {
-	gate               *engine.Gate
-	limits, inListener bool
+	gate       *engine.Gate
+	inListener bool
 	// verdictVar is the connection variable that keeps the answer. Matchers
 	// that ask the same policies share it, so `@ok` and `@over not ...` charge once.
 	verdictVar string
-	// hello is the tls matcher, set when a key needs the ClientHello: one
-	// beside this matcher may run after it.
-	hello layer4.ConnMatcher
+	// tls and hello are set when a key needs the ClientHello: a tls matcher
+	// beside this one may run after it.
+	tls   layer4.ConnMatcher
+	hello helloReader
 	// config ends when the config is unloaded.
 	config context.Context
 }
@@ -36,6 +37,8 @@ type matcher struct {
 type verdict struct {
 	client  netip.Addr
 	allowed bool
+	// final is set after a fault, which is not to be met twice.
+	final bool
 }
 
 func (m *matcher) provision(ctx caddy.Context, d engine.Directive, origin engine.Origin) error {
@@ -53,7 +56,7 @@ func (m *matcher) provision(ctx caddy.Context, d engine.Directive, origin engine
 		return err
 	}
 	*m = matcher{
-		gate: attached.Gate, limits: isLimiter(attached), inListener: here.InListener,
+		gate: attached.Gate, inListener: here.InListener,
 		verdictVar: verdictVar(d, attached.Gate), config: ctx,
 	}
 	if !needsClientHello(m.gate) {
@@ -62,8 +65,11 @@ func (m *matcher) provision(ctx caddy.Context, d engine.Directive, origin engine
 	if here.Datagrams {
 		return origin.Wrap(name, errSNIMatcherUDP)
 	}
+	if m.hello, err = newHelloReader(ctx); err != nil {
+		return err
+	}
 	tls, err := ctx.LoadModuleByID("layer4.matchers.tls", json.RawMessage("{}"))
-	m.hello, _ = tls.(layer4.ConnMatcher)
+	m.tls, _ = tls.(layer4.ConnMatcher)
 	return err
 }
 
@@ -79,9 +85,16 @@ func verdictVar(d engine.Directive, gate *engine.Gate) string {
 
 // Match implements [layer4.ConnMatcher].
 func (m *matcher) Match(cx *layer4.Connection) (allowed bool, err error) {
-	defer contain.Panic(func() { allowed, err = m.limits, nil })
+	defer contain.Fault(func(cause error) {
+		allowed, err = !m.gate.Fault(cause), nil
+		cx.SetVar(m.verdictVar, verdict{allowed: allowed, final: true})
+	})
+	kept, asked := cx.GetVar(m.verdictVar).(verdict)
+	if kept.final {
+		return kept.allowed, nil
+	}
 	client := socket.Address(cx.RemoteAddr())
-	if kept, ok := cx.GetVar(m.verdictVar).(verdict); ok && kept.client == client {
+	if asked && kept.client == client {
 		return kept.allowed, nil
 	}
 	if accepted := socket.Of(cx); udpflow.Is(accepted) {
@@ -93,14 +106,24 @@ func (m *matcher) Match(cx *layer4.Connection) (allowed bool, err error) {
 	if m.inListener {
 		detachBuffer(cx)
 	}
-	if m.hello != nil && !m.gate.Off() {
-		if _, seen := serverName(cx); !seen {
-			if _, err := m.hello.Match(cx); err != nil {
-				return false, err // mostly a request for more bytes
-			}
-		}
+	if err := m.readHello(cx); err != nil {
+		return false, err
 	}
 	refused, _ := decide(m.gate, cx) // a matcher cannot have `concurrent`
-	cx.SetVar(m.verdictVar, verdict{client, refused == nil})
+	cx.SetVar(m.verdictVar, verdict{client: client, allowed: refused == nil})
 	return refused == nil, nil
+}
+
+// readHello mostly fails with a request for more bytes. caddy-l4 closes a client
+// that does not send them, so limiters that refuse no one do their own waiting.
+func (m *matcher) readHello(cx *layer4.Connection) (err error) {
+	if m.tls == nil || m.gate.Off() {
+		return nil
+	}
+	if !m.gate.MayRefuse() {
+		m.hello.await(cx)
+	} else if _, seen := serverName(cx); !seen {
+		_, err = m.tls.Match(cx)
+	}
+	return err
 }

@@ -3,6 +3,7 @@
 package contain
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
@@ -26,5 +27,12 @@ func Panic(instead func()) {
 	}
 	if instead != nil {
 		instead()
+	}
+}
+
+// Fault, when deferred, recovers a panic and leaves the logging to handle.
+func Fault(handle func(cause error)) {
+	if cause := recover(); cause != nil {
+		handle(fmt.Errorf("panic: %v", cause))
 	}
 }
