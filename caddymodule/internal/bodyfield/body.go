@@ -41,13 +41,13 @@ func (b *buffered) Close() error { return b.rest.Close() }
 
 // read returns the whole body, if it has at most maxBody bytes.
 func read(r *http.Request, maxBody int64) ([]byte, error) {
-	if r.Body == nil || r.Body == http.NoBody || r.ContentLength == 0 {
+	if r.Body == nil || r.Body == http.NoBody || r.ContentLength == 0 || opensWebSocket(r) {
 		return nil, nil
 	}
 	if r.ContentLength > maxBody {
 		return nil, engine.ErrBodyTooLarge
 	}
-	if encoding := r.Header.Get("Content-Encoding"); encoding != "" && !strings.EqualFold(encoding, "identity") {
+	if !plainText(r.Header["Content-Type"], r.Header["Content-Encoding"]) {
 		return nil, engine.ErrUnreadableBody
 	}
 	body, ok := r.Body.(*buffered)
@@ -67,7 +67,14 @@ func read(r *http.Request, maxBody int64) ([]byte, error) {
 	return body.head.Bytes(), nil
 }
 
-// Form returns a field of a urlencoded or multipart body. Frameworks also look
+// opensWebSocket reports a WebSocket over HTTP/2 or 3. Its body is the stream,
+// which stays silent until the request has been answered.
+func opensWebSocket(r *http.Request) bool {
+	return r.Method == http.MethodConnect &&
+		(r.ProtoMajor == 2 && r.Header.Get(":protocol") == "websocket" || r.ProtoMajor == 3 && r.Proto == "websocket")
+}
+
+// Form returns a field of a urlencoded, multipart or JSON body. Frameworks look
 // in the query of a posted form, and some let it win, so there the field counts
 // when the body lacks it, and as a repeat when the two disagree.
 func Form(r *http.Request, name string, maxBody int64) (string, error) {

@@ -33,6 +33,11 @@ func part(name, value string) string {
 	return "--B\r\nContent-Disposition: form-data; name=\"" + name + "\"\r\n\r\n" + value + "\r\n"
 }
 
+// emailPart is a whole multipart body of one field with more headers.
+func emailPart(headers, value string) string {
+	return strings.Replace(part("email", value), "\r\n", "\r\n"+headers+"\r\n", 1) + lastBoundary
+}
+
 func wantIntact(t *testing.T, r *http.Request, want string) {
 	t.Helper()
 	if got, err := io.ReadAll(r.Body); string(got) != want || err != nil {
@@ -54,6 +59,13 @@ func TestForm(t *testing.T) {
 		{"absent", "/", urlencodedType, "emails=ann", "", nil},
 		{"empty body", "/", urlencodedType, "", "", nil},
 		{"as JSON", "/", jsonType, `{"email":"ann"}`, "ann", nil},
+		{"as JSON of another type", "/", "text/plain", `{"email":"ann"}`, "ann", nil},
+		{"as JSON with a link", "/", jsonType, `{"email":"ann","next":"/?a&email=bob"}`, "ann", nil},
+		{"both a form and JSON", "/", urlencodedType + "; a=json", `{"email":"ann","a":"&email=bob&"}`, "", engine.ErrRepeatedField},
+		{"starts like JSON", "/", urlencodedType, "[a]=1&email=ann", "ann", nil},
+		{"JSON hidden behind a form", "/", "text/plain", `{"email":["ann"],"a":"&email=bob&"}`, "", engine.ErrUnreadableBody},
+		{"legacy charset", "/", urlencodedType + `; Charset="Windows-1252"`, "email=ann", "ann", nil},
+		{"charset that respells ASCII", "/", urlencodedType + "; charset=utf-8; charset=utf-7", "email=ann", "", engine.ErrUnreadableBody},
 		{"in the query", emailAsAQuery, urlencodedType, "a=1", "ann", nil},
 		{"query agrees", emailAsAQuery, urlencodedType, "email=Ann", "Ann", nil},
 		{"query disagrees", emailAsAQuery, urlencodedType, "email=bob", "", engine.ErrRepeatedField},
@@ -62,6 +74,9 @@ func TestForm(t *testing.T) {
 		{"padded", "/", urlencodedType, "email=ann&" + strings.Repeat("x", maxBody-9), "", engine.ErrBodyTooLarge},
 		{"multipart", "/", withBoundary, part("a", "1") + part("email", "ann") + lastBoundary, "ann", nil},
 		{"multipart repeated", "/", withBoundary, part("email", "ann") + part("email", "bob") + lastBoundary, "", engine.ErrRepeatedField},
+		{"multipart as Java sends it", "/", withBoundary, emailPart("Content-Type: text/plain; charset=UTF-8\r\nContent-Transfer-Encoding: 8bit", "ann"), "ann", nil},
+		{"multipart in base64", "/", withBoundary, emailPart("Content-Transfer-Encoding: base64", "YW5u"), "", engine.ErrUnreadableBody},
+		{"multipart in UTF-16", "/", withBoundary, emailPart("Content-Type: text/plain; charset=utf-16le", "a\x00n\x00n\x00"), "", engine.ErrUnreadableBody},
 		{"multipart cut short", "/", withBoundary, part("email", "ann"), "", engine.ErrUnreadableBody},
 		{"multipart without a boundary", "/", multipartType, part("email", "ann") + lastBoundary, "", engine.ErrUnreadableBody},
 	} {
@@ -72,6 +87,37 @@ func TestForm(t *testing.T) {
 			}
 			wantIntact(t, r, tc.body)
 		})
+	}
+}
+
+func TestFormNamesAsFrameworksReadThem(t *testing.T) {
+	for _, tc := range []struct{ name, contentType, body string }{
+		{"user_email", urlencodedType, "user.email=ann"},
+		{"user_email", urlencodedType, "user+email=ann"},
+		{"user_email", urlencodedType, "user[email=ann"},
+		{"email", urlencodedType, "email%00x=ann"},
+		{"user.email", urlencodedType, "user.email=ann"},
+		{"user[email]", urlencodedType, "user%5Bemail%5D=ann&user[name]=bob"},
+		{"user[email]", jsonType, `{"user":{"email":"ann"}}`},
+		{"user[email]", jsonType, `{"user[email]":"ann"}`},
+	} {
+		if got, err := Form(post("/", tc.contentType, tc.body), tc.name, maxBody); got != "ann" || err != nil {
+			t.Errorf("%s of %q: got %q, %v", tc.name, tc.body, got, err)
+		}
+	}
+}
+
+func TestWebSocketStreamIsNoBody(t *testing.T) {
+	for name, open := range map[string]func(*http.Request){
+		"HTTP/2": func(r *http.Request) { r.ProtoMajor, r.Header[":protocol"] = 2, []string{"websocket"} },
+		"HTTP/3": func(r *http.Request) { r.ProtoMajor, r.Proto = 3, "websocket" },
+	} {
+		r := post("/", "", "")
+		r.Method, r.Body = http.MethodConnect, io.NopCloser(iotest.ErrReader(errors.New("a read would wait for ever")))
+		open(r)
+		if got, err := Form(r, "email", maxBody); got != "" || err != nil {
+			t.Errorf("%s: got %q, %v", name, got, err)
+		}
 	}
 }
 
@@ -109,6 +155,7 @@ func TestBodiesThatCannotBeInspected(t *testing.T) {
 		err   error
 	}{
 		"compressed":        {func(r *http.Request) { r.Header.Set("Content-Encoding", "gzip") }, engine.ErrUnreadableBody},
+		"compressed second": {func(r *http.Request) { r.Header["Content-Encoding"] = []string{"identity", "gzip"} }, engine.ErrUnreadableBody},
 		"two content types": {func(r *http.Request) { r.Header.Add("Content-Type", withBoundary) }, engine.ErrUnreadableBody},
 		"broken off":        {func(r *http.Request) { r.Body = io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF)) }, engine.ErrUnreadableBody},
 		"declared too long": {func(r *http.Request) { r.ContentLength = maxBody + 1 }, engine.ErrBodyTooLarge},

@@ -28,19 +28,43 @@ func formValues(body []byte, contentTypes []string, name string) ([]string, erro
 	if strings.HasPrefix(lower, "multipart/") {
 		return multipartValues(body, contentType, name)
 	}
-	if strings.Contains(lower, "json") {
-		// Many frameworks take either encoding for one endpoint.
-		return jsonValues(body, lower, []string{name})
+	// Many frameworks take either encoding for one endpoint.
+	if mediaType, _, _ := strings.Cut(lower, ";"); strings.Contains(mediaType, "json") && !strings.Contains(mediaType, urlencodedType) {
+		return jsonFormValues(body, lower, name)
 	}
-	// Some read a body of any other type, or none, as a form.
-	return urlencodedValues(string(body), name), nil
+	// A body of any other type, or none, is a form to some and JSON to others,
+	// and can be written to be both.
+	values := urlencodedValues(string(body), name)
+	if !bytes.HasPrefix(trimJSON(body), []byte("{")) {
+		return values, nil
+	}
+	asJSON, err := jsonFormValues(body, lower, name)
+	return append(values, asJSON...), err
 }
 
+// jsonFormValues finds the form field user[email] also as the JSON member
+// email of user, which Rails and Laravel take for the same.
+func jsonFormValues(body []byte, contentType, name string) ([]string, error) {
+	values, err := jsonValues(body, contentType, []string{name})
+	path := strings.FieldsFunc(name, func(c rune) bool { return c == '[' || c == ']' })
+	if err != nil || len(path) < 2 {
+		return values, err
+	}
+	nested, err := jsonValues(body, contentType, path)
+	return append(values, nested...), err
+}
+
+// phpUnderscores are what PHP turns into "_" in a field's name.
+var phpUnderscores = strings.NewReplacer(".", "_", " ", "_", "[", "_")
+
 // sameField also accepts the spellings that frameworks fold into one name:
-// another case (ASP.NET), leading spaces (PHP) and the array form.
+// another case (ASP.NET), the array form, and PHP's leading spaces, end at a
+// NUL and underscores.
 func sameField(key, name string) bool {
+	key, _, _ = strings.Cut(key, "\x00")
 	key = strings.TrimSpace(key)
-	return strings.EqualFold(key, name) || strings.EqualFold(strings.TrimSuffix(key, "[]"), name)
+	single := strings.TrimSuffix(key, "[]")
+	return strings.EqualFold(key, name) || strings.EqualFold(single, name) || strings.EqualFold(phpUnderscores.Replace(single), name)
 }
 
 func urlencodedValues(encoded, name string) []string {
@@ -82,7 +106,7 @@ func multipartValues(body []byte, contentType, name string) ([]string, error) {
 	var values []string
 	parts := multipart.NewReader(bytes.NewReader(body), params["boundary"])
 	for {
-		part, err := parts.NextPart()
+		part, err := parts.NextRawPart()
 		if err == io.EOF { //nolint:errorlint // a wrapped EOF is a truncated body
 			return values, nil
 		}
@@ -97,7 +121,7 @@ func multipartValues(body []byte, contentType, name string) ([]string, error) {
 			continue
 		}
 		value, err := io.ReadAll(part)
-		if err != nil {
+		if err != nil || !plainText(part.Header["Content-Type"], part.Header["Content-Transfer-Encoding"]) {
 			return values, engine.ErrUnreadableBody
 		}
 		values = append(values, string(value))

@@ -12,8 +12,7 @@ import (
 // jsonValues returns every value at the path, so that a repeat shows. The
 // content type does not decide what is JSON, because many upstreams ignore it.
 func jsonValues(body []byte, contentType string, path []string) ([]string, error) {
-	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\xef\xbb\xbf")))
-	if len(body) == 0 {
+	if body = trimJSON(body); len(body) == 0 {
 		return nil, nil
 	}
 	if body[0] != '{' && body[0] != '[' {
@@ -32,6 +31,11 @@ func jsonValues(body []byte, contentType string, path []string) ([]string, error
 		return search.values, engine.ErrRepeatedField
 	}
 	return search.values, nil
+}
+
+// trimJSON removes a byte order mark and white space.
+func trimJSON(body []byte) []byte {
+	return bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\xef\xbb\xbf")))
 }
 
 type jsonSearch struct {
