@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -28,11 +27,12 @@ type judgedConnectionKey struct{}
 
 // judgedConnection is one connection's verdict and the slots that it holds.
 type judgedConnection struct {
-	judged   chan struct{}
-	refused  bool
-	holds    []*engine.Hold
-	hijacked atomic.Bool
-	released sync.Once
+	judged  chan struct{}
+	refused bool
+	holds   []*engine.Hold
+	// request is the context of the latest HTTP/1 request. Only the goroutine
+	// that serves the connection uses it.
+	request context.Context
 }
 
 func limitConnections(server *caddyhttp.Server, gates []*engine.Gate) *connectionLimits {
@@ -85,10 +85,10 @@ func (c *connectionLimits) stateChanged(conn net.Conn, state http.ConnState) {
 	c.mu.Unlock()
 	switch {
 	case judged == nil:
-	case state == http.StateHijacked:
-		// The server will not report the close. The handler that took the
-		// connection returns when it is done with it.
-		judged.hijacked.Store(true)
+	case state == http.StateHijacked && judged.request != nil:
+		// The server will not report the close. The request ends when the handler
+		// that took the connection is done with it, be that one of an error route.
+		context.AfterFunc(judged.request, judged.release)
 	default:
 		judged.release()
 	}
@@ -100,23 +100,18 @@ func judgedConnectionOf(r *http.Request) *judgedConnection {
 	return judged
 }
 
-// admitted waits for the verdict, which the first request can outrun.
-func (j *judgedConnection) admitted() bool {
+// admits waits for the verdict, which the first request can outrun.
+func (j *judgedConnection) admits(r *http.Request) bool {
+	if r.ProtoMajor == 1 {
+		j.request = r.Context()
+	}
 	<-j.judged
 	return !j.refused
 }
 
-func (j *judgedConnection) requestDone() {
-	if j.hijacked.Load() {
-		j.release()
-	}
-}
-
 func (j *judgedConnection) release() {
 	<-j.judged
-	j.released.Do(func() {
-		for _, hold := range j.holds {
-			hold.Release()
-		}
-	})
+	for _, hold := range j.holds {
+		hold.Release()
+	}
 }

@@ -136,11 +136,8 @@ type serverHandler struct{ *Listener }
 
 func (h serverHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	if h.connections != nil {
-		if conn := judgedConnectionOf(r); conn != nil {
-			defer conn.requestDone()
-			if !conn.admitted() {
-				abort(r)
-			}
+		if conn := judgedConnectionOf(r); conn != nil && !conn.admits(r) {
+			abort(r)
 		}
 	}
 	// QUIC has no accept that a wrapper could see, and no PROXY header.

@@ -32,6 +32,16 @@ func TestRateLimitCapsOpenConnections(t *testing.T) {
 	c.WantDecisions(1, "scope=listener", "result=blocked")
 }
 
+func TestRateLimitFreesAConnectionThatAnErrorRouteUpgraded(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, limitConnections("concurrent 1", "",
+		":$PORT {\nerror 404\nhandle_errors {\nreverse_proxy "+startLimitBackend(t).address+"\n}\n}"))
+	socket := limitWebSocket(t, c, "/")
+	c.WantMetric(1, limitInFlightMetric)
+	socket.Close()
+	limitAwaitInFlight(t, c, "sockets", 0)
+}
+
 func TestRateLimitCountsConnectionsAndNotTheirRequests(t *testing.T) {
 	t.Parallel()
 	c := ct.Start(t, limitConnections("rate 2/h\nconcurrent 5\nexempt 127.0.0.9", "", "https://localhost:$PORT {\nrespond ok\n}"))
