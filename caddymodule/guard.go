@@ -98,14 +98,15 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 	}
 
 	event := requestEvent(r)
+	event.Clock = engine.Now
 	var buffer [engine.UsualDecisions]engine.Decision
 	decisions, hold := gate.Decide(&event, buffer[:])
 	refusal := decisions.Refusal()
 
-	var quota *quotaFields
+	var quota quotaFields
 	if g.annotates {
 		shareLocations(r, decisions)
-		quota = quotaFieldsOf(decisions, refusal)
+		quota = quotaFieldsOf(decisions)
 	}
 	if refusal != nil {
 		quota.addTo(w.Header())

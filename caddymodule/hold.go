@@ -12,7 +12,7 @@ import (
 
 // serveHolding serves a request that has work left for when its status is
 // known or when it ends.
-func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, hold *engine.Hold, quota *quotaFields) error {
+func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, hold *engine.Hold, quota quotaFields) error {
 	defer hold.Release()
 	if !hold.AwaitsStatus() && quota == nil {
 		return next.ServeHTTP(w, r)
@@ -44,7 +44,7 @@ type statusWatcher struct {
 	caddyhttp.ResponseWriterWrapper
 	request  *http.Request
 	hold     *engine.Hold
-	quota    *quotaFields
+	quota    quotaFields
 	observed bool
 }
 
@@ -53,12 +53,13 @@ func (w *statusWatcher) observe(status int) {
 		return
 	}
 	w.observed = true
-	w.quota.addTo(w.Header())
 	// If the client has left, the status is the proxy's 499 and not the outcome
 	// of a guess that may have been made, so the reservation stays spent.
 	if w.request.Context().Err() == nil {
 		w.hold.Settle(status, engine.Now())
 	}
+	w.quota.addRefunds(w.hold)
+	w.quota.addTo(w.Header())
 }
 
 func (w *statusWatcher) WriteHeader(status int) {

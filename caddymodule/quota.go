@@ -8,60 +8,52 @@ import (
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
-// quotaFields are the response headers that tell a client one directive's
-// quotas. Nil is none.
-type quotaFields struct {
-	// policies and states hold one IETF item for each limiter.
-	policies, states []string
-	// legacy has room for one quota, so it is the one that matters most: the
-	// refusing one, or else the one with the least left.
-	legacy engine.Quota
-}
+// quotaFields are those of one directive's decisions that tell the client its quota.
+type quotaFields engine.Decisions
 
-func quotaFieldsOf(decisions engine.Decisions, refusal *engine.Decision) *quotaFields {
-	var fields *quotaFields
-	legacyRefuses := false
+func quotaFieldsOf(decisions engine.Decisions) (fields quotaFields) {
 	for i := range decisions {
-		d := &decisions[i]
-		style := d.Policy.QuotaHeaders()
-		if d.Quota.Window == 0 || style == engine.HeadersNone {
-			continue
-		}
-		if fields == nil {
-			fields = new(quotaFields)
-		}
-		switch {
-		case style == engine.HeadersIETF:
-			// Names hold no character that a structured-field string must escape.
-			name := d.Policy.Name()
-			fields.policies = append(fields.policies, fmt.Sprintf(`"%s";q=%d;w=%d`, name, d.Quota.Limit, wholeSeconds(d.Quota.Window)))
-			fields.states = append(fields.states, fmt.Sprintf(`"%s";r=%d;t=%d`, name, d.Quota.Remaining, wholeSeconds(d.Quota.Reset)))
-		case fields.legacy.Window == 0 || d == refusal || !legacyRefuses && d.Quota.Remaining < fields.legacy.Remaining:
-			fields.legacy, legacyRefuses = d.Quota, d == refusal
+		if d := &decisions[i]; d.Quota.Window != 0 && d.Policy.QuotaHeaders() != engine.HeadersNone {
+			fields = append(fields, *d)
 		}
 	}
 	return fields
 }
 
+// addRefunds shows what count_status has given back since the decisions.
+func (q quotaFields) addRefunds(hold *engine.Hold) {
+	for i := range q {
+		q[i].Quota.Remaining += hold.Refunded(q[i].Policy)
+	}
+}
+
 // addTo adds the IETF fields, and sets the legacy ones where they are absent.
-func (q *quotaFields) addTo(header http.Header) {
-	if q == nil {
-		return
+// Those have room for one quota, so it is the one that matters most: the
+// refusing one, or else the one with the least left.
+func (q quotaFields) addTo(header http.Header) {
+	var legacy *engine.Decision
+	refusal := engine.Decisions(q).Refusal()
+	for i := range q {
+		switch d := &q[i]; {
+		case d.Policy.QuotaHeaders() == engine.HeadersIETF:
+			// Names hold no character that a structured-field string must escape.
+			name := d.Policy.Name()
+			header.Add("Ratelimit-Policy", fmt.Sprintf(`"%s";q=%d;w=%d`, name, d.Quota.Limit, wholeSeconds(d.Quota.Window)))
+			header.Add("Ratelimit", fmt.Sprintf(`"%s";r=%d;t=%d`, name, d.Quota.Remaining, wholeSeconds(d.Quota.Reset)))
+		case legacy == nil || d == refusal || legacy != refusal && d.Quota.Remaining < legacy.Quota.Remaining:
+			legacy = d
+		}
 	}
-	for i := range q.policies {
-		header.Add("Ratelimit-Policy", q.policies[i])
-		header.Add("Ratelimit", q.states[i])
-	}
-	if q.legacy.Window == 0 {
+	if legacy == nil {
 		return
 	}
 	for _, field := range [...]struct {
 		name  string
 		value int64
 	}{
-		{"X-Ratelimit-Limit", q.legacy.Limit},
-		{"X-Ratelimit-Remaining", q.legacy.Remaining},
-		{"X-Ratelimit-Reset", wholeSeconds(q.legacy.Reset)},
+		{"X-Ratelimit-Limit", legacy.Quota.Limit},
+		{"X-Ratelimit-Remaining", legacy.Quota.Remaining},
+		{"X-Ratelimit-Reset", wholeSeconds(legacy.Quota.Reset)},
 	} {
 		if _, set := header[field.name]; !set {
 			header[field.name] = []string{strconv.FormatInt(field.value, 10)}

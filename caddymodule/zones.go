@@ -23,6 +23,11 @@ import (
 // zoneReportsPerSecond caps the log lines and events of one handler's refusals.
 const zoneReportsPerSecond = 100
 
+// mostJitter keeps the longest wait, with its jitter, within a [time.Duration].
+const mostJitter = 1000
+
+func validJitter(fraction float64) bool { return 0 <= fraction && fraction <= mostJitter }
+
 // Zones is the config of mholt/caddy-ratelimit, so that its users' configs load.
 type Zones struct {
 	// The zones by name. Zones with one name share their counts.
@@ -85,8 +90,8 @@ func (z *Zones) provisionZones(ctx caddy.Context, origin engine.Origin) error {
 	if len(z.RateLimits) == 0 {
 		return origin.Wrap("rate_limit", errors.New("there is no zone: add `zone <name> { key ...; events ...; window ... }`"))
 	}
-	if z.Jitter < 0 {
-		return origin.Wrap("rate_limit", errors.New("jitter is negative: write a fraction such as 0.2"))
+	if !validJitter(z.Jitter) {
+		return origin.Wrap("rate_limit", fmt.Errorf("jitter is outside the limits of 0 to %d: write a fraction such as 0.2", mostJitter))
 	}
 	if z.Storage != nil {
 		z.logger.Warn("storage is not used: with `distributed`, zones count in the store named default")

@@ -65,7 +65,7 @@ func (z *Zones) unmarshalZones(d *caddyfile.Dispenser) (engine.Origin, error) {
 		case "zone":
 			return z.unmarshalZone(d)
 		case "jitter":
-			z.Jitter, err = argument(d, "<fraction>", func(text string) (float64, error) { return strconv.ParseFloat(text, 64) })
+			z.Jitter, err = argument(d, "<fraction>", parseJitter)
 		case "sweep_interval":
 			z.SweepInterval, err = durationArgument(d)
 		case "log_key":
@@ -163,6 +163,15 @@ func argument[T any](d *caddyfile.Dispenser, form string, parse func(string) (T,
 		return value, d.Errf("%s cannot be %q: write `%[1]s %[3]s`", option, d.Val(), form)
 	}
 	return value, nil
+}
+
+// parseJitter also refuses NaN and infinity, which JSON could not carry.
+func parseJitter(text string) (float64, error) {
+	fraction, err := strconv.ParseFloat(text, 64)
+	if err == nil && !validJitter(fraction) {
+		err = strconv.ErrRange
+	}
+	return fraction, err
 }
 
 func durationArgument(d *caddyfile.Dispenser) (caddy.Duration, error) {

@@ -41,6 +41,9 @@ type Event struct {
 	Client, Peer netip.Addr
 	// Time is in nanoseconds: [Now] for live traffic.
 	Time int64
+	// Clock, if set, gives Time again after a wait for the request's body.
+	// Otherwise a client could have its request counted in a window long past.
+	Clock func() int64
 	// Attributes is asked only for what a policy needs. It may be nil.
 	Attributes Attributes
 }
@@ -66,7 +69,11 @@ func (ev *Event) attribute(a *Attribute) (string, error) {
 	if ev.Attributes == nil {
 		return "", nil
 	}
-	return ev.Attributes.Attribute(a)
+	value, err := ev.Attributes.Attribute(a)
+	if ev.Clock != nil && a.mayWait() {
+		ev.Time = ev.Clock()
+	}
+	return value, err
 }
 
 // ParseAddress reads an address, with or without a port, as policies see it:

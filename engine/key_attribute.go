@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"golang.org/x/text/cases"
 
@@ -124,6 +125,11 @@ func parseAttribute(text string, maxBody int64) (Attribute, error) {
 
 func (a *Attribute) readsBody() bool { return a.Kind == AttributeForm || a.Kind == AttributeJSON }
 
+// mayWait reports whether the client decides how long reading it takes.
+func (a *Attribute) mayWait() bool {
+	return a.readsBody() || a.Kind == AttributePlaceholder && strings.HasPrefix(a.Name, "http.request.body")
+}
+
 func (a *Attribute) readableOn(plane Plane) bool {
 	switch a.Kind {
 	case AttributeClientIP:
@@ -143,7 +149,11 @@ func (a *Attribute) normalize(value string) string {
 	case AttributeHost, AttributeSNI:
 		return strings.TrimSuffix(strings.ToLower(value), ".")
 	case AttributeForm, AttributeJSON:
-		return cases.Fold().String(strings.TrimSpace(value))
+		return cases.Fold().String(strings.TrimFunc(value, invisible))
 	}
 	return value
 }
+
+// invisible covers what any language's trim removes: Java's and PHP's also take
+// control characters, and JavaScript's a byte order mark.
+func invisible(c rune) bool { return unicode.In(c, unicode.White_Space, unicode.Cc, unicode.Cf) }

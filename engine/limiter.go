@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -65,6 +67,10 @@ func (l *limiter) open(e *Engine, p *Policy, limits string) error {
 		})
 	}
 	l.policy, p.limiter = p, l
+	if largest, _ := l.largestQuota(p.configured.quota); c.Algorithm == "sliding_log" && c.Store == "" && largest/l.cost > limit.MaxLogEvents {
+		p.log.Warn("the limit is more than an exact log remembers, so the table fills before a key reaches it: "+
+			"use a shorter window, or a limiter with another algorithm", "limit", largest, "remembered", limit.MaxLogEvents)
+	}
 	return nil
 }
 
@@ -77,19 +83,18 @@ func (l *limiter) attributes() []Attribute {
 	return attributes
 }
 
+// largestQuota is the most that any rate of the limiter admits at once, and
+// whether some events have no rate at all.
+func (l *limiter) largestQuota(base limit.Quota) (largest int64, unrated bool) {
+	for _, quota := range append(slices.Collect(maps.Values(l.tiers)), base) {
+		largest, unrated = max(largest, cmp.Or(quota.Burst, quota.Events)), unrated || quota.Window == 0
+	}
+	return largest, unrated
+}
+
 // checkCost refuses a cost that no rate of the limiter could ever admit.
 func (l *limiter) checkCost(cost int64, base limit.Quota) error {
-	if base.Window == 0 {
-		return nil
-	}
-	largest := cmp.Or(base.Burst, base.Events)
-	for _, quota := range l.tiers {
-		if quota.Window == 0 {
-			return nil
-		}
-		largest = max(largest, cmp.Or(quota.Burst, quota.Events))
-	}
-	if cost > largest {
+	if largest, unrated := l.largestQuota(base); cost > largest && !unrated {
 		return optionError("cost", fmt.Sprintf("%d is more than the whole quota of %d, so nothing could pass: lower the cost or raise the limit", cost, largest))
 	}
 	return nil
@@ -139,23 +144,6 @@ func (l *limiter) prepare(ev *Event, settings *tuning, cost int64, dryRun bool, 
 	charge.Limiter, charge.Key, charge.Quota = &l.core, key, quota
 	charge.Cost, charge.Shadow = cmp.Or(cost, l.cost), settings.mode == ModeLogOnly
 	return toCharge
-}
-
-func (l *limiter) tierQuota(ev *Event, base limit.Quota, dryRun bool) (limit.Quota, error) {
-	var value string
-	var err error
-	if l.tierAttribute.Kind == AttributeClientIP {
-		value = ev.Client.String()
-	} else if value, err = ev.attribute(l.tierAttribute); errors.Is(err, ErrUnknownPlaceholder) {
-		if !dryRun {
-			l.warnOfPlaceholder(l.tierAttribute)
-		}
-		return base, nil
-	}
-	if quota, ok := l.tiers[l.tierAttribute.normalize(value)]; ok {
-		return quota, err
-	}
-	return base, err
 }
 
 // settleUnread decides on an event whose key or tier could not be read.
@@ -244,9 +232,7 @@ func (l *limiter) upkeep(now int64) {
 }
 
 // SendsQuota reports whether the policy is configured with policy_headers.
-func (p *Policy) SendsQuota() bool {
-	return p.limiter != nil && cmp.Or(p.limiter.config.PolicyHeaders, HeadersNone) != HeadersNone
-}
+func (p *Policy) SendsQuota() bool { return p.limiter != nil && p.limiter.config.sendsQuota() }
 
 // QuotaHeaders is the style in which a limiter tells clients their quota.
 // A limiter that only logs stays out of sight.

@@ -17,7 +17,6 @@ const (
 	mostKeys       = 50_000_000
 	defaultMaxBody = 64 << 10
 	mostBody       = 64 << 20
-	unlimited      = "unlimited"
 )
 
 // Unit is what a limiter counts as one event.
@@ -90,16 +89,6 @@ type RateLimit struct {
 	OnStoreError string `json:"on_store_error,omitempty"`
 }
 
-// Tier gives some values of an attribute their own rate.
-type Tier struct {
-	// The attribute, spelled as in a key.
-	Attribute string `json:"attribute"`
-	// A rate, or "unlimited", for each value. Others get the base rate.
-	Rates map[string]string `json:"rates"`
-	// The size of the token bucket for a value. The default is the base burst.
-	Bursts map[string]int64 `json:"bursts,omitempty"`
-}
-
 var (
 	algorithms = map[string]limit.Algorithm{
 		"sliding_window": limit.SlidingWindow, "token_bucket": limit.TokenBucket, "sliding_log": limit.SlidingLog,
@@ -116,6 +105,8 @@ func (c RateLimit) algorithm() string {
 	}
 	return cmp.Or(c.Algorithm, "sliding_window")
 }
+
+func (c RateLimit) sendsQuota() bool { return c.PolicyHeaders != "" && c.PolicyHeaders != HeadersNone }
 
 // countsBy is the algorithm that keeps the counts. A window's estimate weighs
 // a lone event for two windows, which would halve a rate such as 1/s, so unless
@@ -163,8 +154,7 @@ func (c RateLimit) Check() error {
 	if err != nil {
 		return err
 	}
-	attributes := compiled.attributes()
-	if !slices.ContainsFunc(attributes, func(a Attribute) bool { return a.Kind == AttributeClientIP }) {
+	if !slices.ContainsFunc(compiled.keys.attributes(), func(a Attribute) bool { return a.Kind == AttributeClientIP }) {
 		const unused = "it applies to the client_ip attribute, which the key does not have: add client_ip to the key, or remove it"
 		if c.IPv4Prefix != 0 {
 			return optionError("ipv4_prefix", unused)
@@ -173,7 +163,7 @@ func (c RateLimit) Check() error {
 			return optionError("ipv6_prefix", unused)
 		}
 	}
-	if c.MaxBody != 0 && !slices.ContainsFunc(attributes, func(a Attribute) bool { return a.readsBody() }) {
+	if c.MaxBody != 0 && !slices.ContainsFunc(compiled.attributes(), func(a Attribute) bool { return a.readsBody() }) {
 		return optionError("max_body", "it applies to form: and json: attributes, and there is none: use Caddy's request_body to limit bodies")
 	}
 	return compiled.checkCost(compiled.cost, c.quota(c.Rate, 0))
@@ -190,7 +180,7 @@ func (c RateLimit) checkCombinations() error {
 		}{
 			{"algorithm", c.Algorithm != ""}, {"burst", c.Burst != 0}, {"cost", c.Cost != 0},
 			{"count_status", len(c.CountStatus) > 0}, {"ban", c.Ban != 0}, {"tier", c.Tier != nil},
-			{"policy_headers", c.PolicyHeaders != "" && c.PolicyHeaders != HeadersNone},
+			{"policy_headers", c.sendsQuota()},
 		} {
 			if option.set {
 				return optionError(option.name, "it needs a rate: add one such as `rate 100/m`")
@@ -206,6 +196,8 @@ func (c RateLimit) checkCombinations() error {
 		return optionError("ban", "action count refuses no one, so it cannot ban: remove one of them")
 	case c.OnStoreError != "" && c.Store == "":
 		return optionError("on_store_error", "there is no store: add `store <name>`, or remove it")
+	case c.sendsQuota() && c.Unit != "" && c.Unit != UnitRequests:
+		return optionError("policy_headers", "`unit "+string(c.Unit)+"` has no response to carry them: remove one of the two")
 	case c.Unit == UnitDatagrams && c.Store != "":
 		return optionError("store", "a round trip for each datagram is too slow: remove the store, or use `unit sessions`")
 	case c.Unit == UnitDatagrams && c.Concurrent != 0:
@@ -242,39 +234,6 @@ func (c RateLimit) compile() (*limiter, error) {
 		err = c.compileTiers(l, maxBody)
 	}
 	return l, err
-}
-
-func (c RateLimit) compileTiers(l *limiter, maxBody int64) error {
-	attribute, err := parseAttribute(c.Tier.Attribute, maxBody)
-	if err != nil {
-		return &OptionError{"tier", c.Tier.Attribute, err}
-	}
-	if len(c.Tier.Rates) == 0 {
-		return optionError("tier", "no value has a rate: open a block with lines such as `pro 600/m` and `enterprise unlimited`")
-	}
-	for _, value := range slices.Sorted(maps.Keys(c.Tier.Bursts)) {
-		if rate := c.Tier.Rates[value]; rate == "" || rate == unlimited || c.algorithm() != "token_bucket" {
-			return &OptionError{"tier", value, fmt.Errorf("the burst of %q needs a rate for that value and a token bucket: add them, or remove it", value)}
-		}
-		if err := between("tier", c.Tier.Bursts[value], 1, limit.MaxEvents); err != nil {
-			return err
-		}
-	}
-	l.tierAttribute, l.tiers = &attribute, map[string]limit.Quota{}
-	for _, value := range slices.Sorted(maps.Keys(c.Tier.Rates)) {
-		var quota limit.Quota
-		if text := c.Tier.Rates[value]; text != unlimited {
-			rate, err := ParseRate(text)
-			if err != nil {
-				return &OptionError{"tier", value, err}
-			}
-			if quota = c.quota(rate, c.Tier.Bursts[value]); rate.Events == 0 {
-				quota.Burst = 0 // a suspended plan gets no burst either
-			}
-		}
-		l.tiers[attribute.normalize(value)] = quota
-	}
-	return nil
 }
 
 func (c RateLimit) build(e *Engine, p *Policy) error {

@@ -60,7 +60,7 @@ func (g *Gate) chargeGroup(ev *Event, buffer []Decision) (decisions Decisions, h
 			if hold == nil {
 				hold = &Hold{}
 			}
-			hold.charges = append(hold.charges, heldCharge{*charge, l, reserved})
+			hold.charges = append(hold.charges, heldCharge{Charge: *charge, limiter: l, reserved: reserved})
 		}
 	}
 	return decisions, hold
@@ -73,8 +73,8 @@ type Hold struct{ charges []heldCharge }
 
 type heldCharge struct {
 	limit.Charge
-	limiter  *limiter
-	reserved bool
+	limiter            *limiter
+	reserved, refunded bool
 }
 
 // AwaitsStatus reports whether [Hold.Settle] has anything to do.
@@ -94,9 +94,24 @@ func (h *Hold) Settle(status int, now int64) {
 			return span[0] <= status && status <= span[1]
 		}) {
 			limit.Refund(now, &held.Charge)
+			held.refunded = true
 		}
 		held.reserved = false
 	}
+}
+
+// Refunded is what [Hold.Settle] added to the remaining quota of a policy.
+func (h *Hold) Refunded(p *Policy) int64 {
+	if h == nil {
+		return 0
+	}
+	for i := range h.charges {
+		// A key that was counted though over may have nothing left even now.
+		if held := &h.charges[i]; held.limiter == p.limiter && held.refunded && held.Verdict == limit.Within {
+			return held.Cost
+		}
+	}
+	return 0
 }
 
 // Release frees the event's slots. A second call has no effect.

@@ -2,8 +2,11 @@ package integration
 
 import (
 	"encoding/base64"
+	"io"
+	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
@@ -135,4 +138,58 @@ func TestRateLimitBodyKeys(t *testing.T) {
 	if status := limitStatus(chunked); status != 413 {
 		t.Errorf("a chunked body over max_body got %d", status)
 	}
+}
+
+// Counted from its headers, a request that holds back its body would leave the
+// window before it had reached the upstream.
+func TestRateLimitCountsASlowBodyFromItsEnd(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, startLimitBackend(t).site("", limitOn("login", "1/h", "key form:email", "algorithm sliding_log")))
+	const body, proceed = "email=ann", "HTTP/1.1 100 Continue\r\n\r\n"
+	slow := limitSend(t, c, "127.0.0.1", "POST /login HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n")
+	if _, err := io.ReadFull(slow, make([]byte, len(proceed))); err != nil {
+		t.Fatal(err)
+	}
+	time.Sleep(1100 * time.Millisecond) // Retry-After has whole seconds
+	sent := time.Now()
+	if _, err := io.WriteString(slow, body); err != nil || limitStatus(slow) == 0 {
+		t.Fatalf("the slow request got no answer (error: %v)", err)
+	}
+	refusal := c.Want(429, "/login", ct.Post(limitFormType, body))
+	if wait, _ := time.ParseDuration(refusal.Header.Get("Retry-After") + "s"); wait < time.Hour-time.Since(sent) {
+		t.Errorf("the wait is %v, which is less than an hour from the body", wait)
+	}
+}
+
+func TestRateLimitBodyKeysOnEveryHTTPVersion(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, "https://localhost:$PORT {\n"+limitOn("login", "3/h", "key form:user[email]", "max_body 64B", "count_status 401")+
+		"reverse_proxy "+startLimitBackend(t).address+"\n}")
+	const target = "https://127.0.0.1:$PORT/login?status=401"
+	host, versions := ct.Header("Host", "localhost"), httpVersions(t, "127.0.0.1")
+	ct.Eventually(t, "the certificate", func() bool {
+		_, err := c.Try(target, host, ct.Using(versions["HTTP/1.1"]))
+		return err == nil
+	})
+	for version, post := range map[string][2]string{
+		"HTTP/1.1": {limitFormType + "; charset=ISO-8859-1", "user%5Bemail%5D=ann"},
+		"HTTP/2.0": {"application/json", `{"user": {"email": "Ann"}}`},
+		"HTTP/3.0": {"text/plain", `{"user": {"email": "\ufeffann\u0000"}}`},
+	} {
+		using := ct.Using(undeclaredLength{versions[version]})
+		c.Want(413, target, host, using, ct.Post(post[0], post[1]+strings.Repeat(" ", 64)))
+		if echo := c.Want(401, target, host, using, ct.Post(post[0], post[1])).Body; echo != post[1] {
+			t.Errorf("%s: the backend echoed %q", version, echo)
+		}
+	}
+	c.Want(429, target, host, ct.Using(versions["HTTP/2.0"]), ct.Post(limitFormType, "user[email]=ann"))
+}
+
+// undeclaredLength sends bodies as streams.
+type undeclaredLength struct{ http.RoundTripper }
+
+func (u undeclaredLength) RoundTrip(r *http.Request) (*http.Response, error) {
+	r = r.Clone(r.Context())
+	r.ContentLength = -1
+	return u.RoundTripper.RoundTrip(r)
 }

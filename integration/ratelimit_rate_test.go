@@ -157,6 +157,27 @@ func TestRateLimitQuotaHeaders(t *testing.T) {
 	limitWantHeader(t, refusal, "X-RateLimit-Reset", refusal.Header.Get("Retry-After"))
 }
 
+func TestRateLimitQuotaHeadersShowTheRefund(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, startLimitBackend(t).site("", limitOn("ai", "30/d", "cost 10", "count_status 2xx", "policy_headers legacy")))
+	for _, tc := range []struct {
+		status int
+		left   string
+	}{{500, "30"}, {200, "20"}, {500, "20"}, {200, "10"}} {
+		limitWantHeader(t, c.Want(tc.status, fmt.Sprint("/ai?status=", tc.status)), "X-RateLimit-Remaining", tc.left)
+	}
+}
+
+func TestRateLimitWarnsOfALimitThatTheLogCannotReach(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, ct.Site("", limitOn("large", "5000000/d", "algorithm sliding_log")+limitOn("estimate", "5000000/d")+
+		limitOn("plans", "5/d", "algorithm sliding_log", "tier header:Plan {", "pro 5000000/d", "}")+
+		limitOn("priced", "5000000/d", "algorithm sliding_log", "cost 2")+"rate_limit {\nzone all {\nevents 5000000\nwindow 24h\n}\n}"))
+	for policy, want := range map[string]int{"large": 1, "plans": 1, "all": 1, "estimate": 0, "priced": 0} {
+		c.WantLogs(want, "more than an exact log remembers", `"policy":"`+policy+`"`)
+	}
+}
+
 func TestRateLimitGroupIsAllOrNothing(t *testing.T) {
 	t.Parallel()
 	c := ct.Start(t, ct.Site(`
@@ -205,7 +226,12 @@ func TestRateLimitTiersAndCosts(t *testing.T) {
 		}
 		rate_limit /cheap budget
 		`+limitOn("priced", "7/h", "cost 3")+
-		limitOn("plans", "2/h", "key header:User", "tier header:Plan {", "pro 4/h", "enterprise unlimited", "suspended 0/h", "}")))
+		limitOn("plans", "2/h", "key header:User", "tier header:Plan {", "pro 4/h", "enterprise unlimited", "suspended 0/h", "}")+
+		limitOn("partners", "1/h", "tier client_ip {", "2001:DB8:0::1 2/h", "::ffff:192.0.2.1 3/h", "}")+
+		limitOn("writes", "9/h", "key method", "tier method {", "post 2/h", "}")))
+	limitWantLeft(t, c, 2, "/partners", ct.From("2001:db8::1"))
+	limitWantLeft(t, c, 3, "/partners", ct.From("192.0.2.1"))
+	limitWantLeft(t, c, 2, "/writes", ct.Method("POST"))
 	limitWantLeft(t, c, 2, "/ai/image")
 	limitWantLeft(t, c, 5, "/cheap")
 	limitWantLeft(t, c, 2, "/priced")

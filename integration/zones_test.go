@@ -110,6 +110,7 @@ func TestZonesShareStateByNameAndTakeANewLimitAtOnce(t *testing.T) {
 		t.Errorf("jitter hardly varies: %v", waits)
 	}
 
+	c.WantLoadError(zonesJSON("", sharedZone(2), sharedZone(2)+`, "jitter": 1e30`), "jitter", "0 to 1000")
 	c.WantLoadError(zonesJSON("", sharedZone(2), sharedZone(3)), `zone "shared"`, "make them equal")
 	c.WantLoadError(zonesJSON("", sharedZone(2)+`, "rate": "1/s"`, sharedZone(2)), "cannot be mixed")
 	c.WantLoadError(zonesJSON("", sharedZone(2)+`, "distributed": {}`, sharedZone(2)), "store default redis")

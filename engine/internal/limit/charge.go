@@ -32,8 +32,8 @@ const (
 	// MaxLogEvents is the most events that one SlidingLog limiter remembers in
 	// memory, over all its keys. Past it the table counts as full.
 	MaxLogEvents = 4_000_000
-	// MaxWait caps the time that a token bucket is said to need to refill.
-	MaxWait = 100 * 365 * 24 * time.Hour
+	// maxWait caps the time that a token bucket is said to need to refill.
+	maxWait = 100 * 365 * 24 * time.Hour
 	// ShortWait is the Wait of a refusal whose end nobody can foresee:
 	// OverConcurrency, StoreDown, and NoRoom for a slot.
 	ShortWait = time.Second

@@ -42,7 +42,7 @@ func TestSlowestRefillDoesNotOverflow(t *testing.T) {
 	c := newCharge(TokenBucket, 1, 1, 31*24*time.Hour)
 	c.Quota.Burst, c.Cost = MaxEvents, MaxEvents
 	c.take(0, 0)
-	if got := c.take(0, 0); got.Verdict != OverRate || got.Wait != MaxWait {
+	if got := c.take(0, 0); got.Verdict != OverRate || got.Wait != maxWait {
 		t.Errorf("got %+v", got.Result)
 	}
 }

@@ -43,7 +43,7 @@ func (e *entry) tokenEmpty(now int64) bool {
 
 // tokenFallsTo returns when the tokens in use, now above target, first reach it.
 func (e *entry) tokenFallsTo(target int64) int64 {
-	const longest = int64(MaxWait / 1000)
+	const longest = int64(maxWait / 1000)
 	tokens, events, window := int64(e.count)-target, int64(e.extra), e.window()
 	if productAtLeast(tokens, window, longest, events) {
 		return e.start + longest
