@@ -106,7 +106,7 @@ func JSON(r *http.Request, path string, maxBody int64) (string, error) {
 func Filled(r *http.Request, name string, maxBody int64) bool {
 	// Other bodies may be streams, which must not be held up.
 	contentType := strings.ToLower(r.Header.Get("Content-Type"))
-	isJSON := strings.Contains(contentType, "json") && !strings.Contains(contentType, "ndjson")
+	isJSON := isJSONDocument(contentType)
 	if !isJSON && !strings.Contains(contentType, urlencodedType) && !strings.Contains(contentType, multipartType) {
 		return false
 	}
@@ -127,6 +127,15 @@ func Filled(r *http.Request, name string, maxBody int64) bool {
 		}
 	}
 	return false
+}
+
+// isJSONDocument leaves out the types of a stream of JSON messages, such as
+// application/jsonl, whose sender may wait for an answer before it ends the body.
+func isJSONDocument(contentType string) bool {
+	mediaType, _, _ := strings.Cut(contentType, ";")
+	_, subtype, _ := strings.Cut(strings.TrimSpace(mediaType), "/")
+	name, suffixed := strings.CutSuffix(subtype, "+json")
+	return subtype == "json" || suffixed && name != "connect" && name != "grpc" && name != "grpc-web" && name != "stream"
 }
 
 // Query returns the first value of a query parameter, also from a query that

@@ -190,7 +190,7 @@ func TestFilled(t *testing.T) {
 		{withBoundary, part("site", "x") + lastBoundary, true},
 		{jsonType, `{"site":"x"}`, true},
 		{jsonType, `{"site":false}`, false},
-		{"application/x-ndjson", `{"site":"x"}`, false},
+		{"Application/vnd.api+JSON ; charset=utf-8", `{"site":"x"}`, true},
 		{"text/plain", "site=x", false},
 	} {
 		r := post("/", tc.contentType, tc.body)
@@ -198,6 +198,15 @@ func TestFilled(t *testing.T) {
 			t.Errorf("%s %q: got %t", tc.contentType, tc.body, got)
 		}
 		wantIntact(t, r, tc.body)
+	}
+}
+
+func TestFilledReadsNoStream(t *testing.T) {
+	for _, subtype := range []string{"x-ndjson", "jsonl", "json-seq", "stream+json", "connect+json", "grpc+json", "grpc-web+json"} {
+		r := post("/", "application/"+subtype, `{"site":"x"}`)
+		if body := r.Body; Filled(r, "site", maxBody) || r.Body != body {
+			t.Errorf("a body of type %s was read", subtype)
+		}
 	}
 }
 
