@@ -38,7 +38,8 @@ func TestDashboard(t *testing.T) {
 const scriptAgent = `<script>alert(1)</script><img src=x onerror=alert(2)>`
 
 func dashboardIncident(t *testing.T, browser *rod.Browser) {
-	c := ct.Start(t, ct.Site("rate_limit api 2/d\nip_acl spare deny 192.0.2.1", "rate_limit api"))
+	c := ct.Start(t, ct.Site("rate_limit api 2/d\nrate_limit keyed 1/d {\nkey header:X-Key\n}\nip_acl spare deny 192.0.2.1",
+		"rate_limit api\nrate_limit /keyed keyed"))
 	link, _ := startDashboard(t, c)
 	b := openTab(t, browser, link)
 	b.see("#policies", "api", "Enforcing", "spare", "NoRoutes")
@@ -61,7 +62,7 @@ func dashboardIncident(t *testing.T, browser *rod.Browser) {
 	b.click(`[aria-label="Reset 203.0.113.7"]`)
 	b.press(input.Enter)
 	b.see("#toast", "Reset 203.0.113.7 in api")
-	b.see("#explanation", "refused by no policy")
+	b.see("#explanation", "refused by no policy", "Not judged without a key: keyed")
 	c.WantEach([]int{200, 200, 429}, "/", client)
 
 	b.click(`[aria-label="Ban 203.0.113.7"]`)
@@ -212,6 +213,11 @@ func dashboardLateReplay(t *testing.T, browser *rod.Browser) {
 	if got := shopStatus(t, c).Effective; got.Rate != "3/h" || got.Burst != 3 || len(got.DenyCIDR) != 1 {
 		t.Errorf("enforced %+v, want 3/h and the colleague's list", got)
 	}
+
+	// So does a rate that is being enforced.
+	c.Admin("/guard/set", ct.Post("application/json", `{"policy":"shop","rate":"77/s"}`))
+	b.poll()
+	b.see("[name=rate]", "77/s")
 }
 
 func dashboardOutages(t *testing.T, browser *rod.Browser) {

@@ -55,8 +55,9 @@ class Card {
     this.#policy = policy;
     const arriving = !this.#root.isConnected;
     if (arriving) holder.replaceChildren(this.#root);
-    // Untouched lists follow the policy, or Enforce would undo a colleague's change.
-    if (this.#draft.prefillLists(policy.effective) || arriving) this.#invalidate(0);
+    // Untouched lists and an enforced rate follow the policy, or Enforce would undo a colleague's change.
+    const limitMoved = policy.mode === "enforce" && this.#draft.prefillLimit(policy.effective);
+    if (this.#draft.prefillLists(policy.effective) || limitMoved || arriving) this.#invalidate(0);
     else this.#draw();
   }
 

@@ -37,8 +37,8 @@ export class Draft {
 
   // A rate and its burst go together, so an edit to either keeps both.
   prefillLimit({ rate, burst }) {
-    if (this.#edited.has("rate") || this.#edited.has("burst")) return;
-    this.#prefill(isLimit(rate) ? { rate, burst: String(burst || "") } : { rate: "", burst: "" });
+    if (this.#edited.has("rate") || this.#edited.has("burst")) return false;
+    return this.#prefill(isLimit(rate) ? { rate, burst: String(burst || "") } : { rate: "", burst: "" });
   }
 
   useLimit(settings) {

@@ -36,7 +36,7 @@ async function ask() {
   draw();
 }
 
-const weight = (verdict) => (verdict.attached ? 1 + Boolean(verdict.reason) + verdict.refused : 0);
+const weight = (verdict) => (verdict.attached ? 1 + Boolean(verdict.reason || verdict.result === "unknown") + verdict.refused : 0);
 
 const toneOf = ({ attached, refused, result }) => (attached && (refused ? "bad" : resultTones[result])) || "idle";
 
@@ -51,13 +51,19 @@ function quota({ quota, wait_seconds: wait }) {
   return [quota ? [count(quota.remaining), el("span", { class: "muted" }, ` at ${quota.rate}`)] : "–", wait > 0 && el("small", {}, `passes in ${span(wait)}`)];
 }
 
+const some = (names) => (names.length > 3 ? `${names[0]} and ${count(names.length - 1)} more` : names.join(", "));
+
 function draw() {
   const verdicts = explanation.policies.toSorted((a, b) => weight(b) - weight(a));
   const refusals = verdicts.filter((verdict) => verdict.attached && verdict.refused).length;
+  const named = (result) => verdicts.filter((v) => v.attached && v.result === result).map((v) => v.policy);
+  const [unjudged, trials] = [named("unknown"), named("would_block")];
   const own = explanation.overrides.filter((override) => override.target);
   render(output,
-    notice(refusals ? "bad" : "good",
+    notice(refusals ? "bad" : unjudged.length + trials.length > 0 ? "warn" : "good",
       el("b", {}, `${explanation.address} is refused by ${refusals || "no"} ${refusals > 1 ? "policies" : "policy"}.`),
+      trials.length > 0 && ` In log_only, ${some(trials)} would refuse it.`,
+      unjudged.length > 0 && ` Not judged without a key: ${some(unjudged)}.`,
       explanation.location && ` It is in ${place(explanation.location)}.`,
       own.length > 0 && ` Overrides: ${own.map(subjectOf).join(", ")}.`),
     el("div", { class: "scroll" }, table([

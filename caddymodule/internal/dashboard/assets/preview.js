@@ -15,8 +15,7 @@ export function replayFigures(replay) {
   if (requests === 0) return [el("p", { class: "empty" }, replaySentence(replay)), notes];
   return [
     el("p", {}, el("b", { class: "figure" }, count(refused)), ` of ${plural(requests, "request")} would be refused (${percent(refused, requests)})`),
-    el("p", { class: "muted" }, `${plural(replay.clients, "client")} over ${span(replay.span_seconds)}.`,
-      replay.truncated && " Older requests are no longer in memory."),
+    el("p", { class: "muted" }, `${plural(replay.clients, "client")} over ${span(replay.span_seconds)}.`),
     el("ul", { class: "reasons" }, Object.entries(replay.by_reason).toSorted((a, b) => b[1] - a[1]).map(([reason, n]) =>
       el("li", {}, el("span", {}, reason), el("progress", { max: refused, value: n, "aria-hidden": "true" }), el("b", {}, count(n))))),
     notes,
