@@ -76,6 +76,9 @@ func ReplayLogs(configJSON []byte, logs []accesslog.Log, host string) (*LogRepla
 	})
 	replay := &LogReplay{rehearsal.Report(), reader.Stats}
 	replay.Notes = append(replay.Notes, slices.Concat(reader.Notes(), servers.Notes())...)
+	if gjson.GetBytes(configJSON, "apps.layer4").Exists() {
+		replay.Notes = append(replay.Notes, "Policies in the layer4 app were not replayed: an access log has no layer4 traffic.")
+	}
 	return replay, nil
 }
 

@@ -3,6 +3,8 @@ package caddymodule
 import (
 	"bytes"
 	"fmt"
+	"runtime"
+	"slices"
 	"testing"
 	"time"
 
@@ -10,6 +12,53 @@ import (
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
 )
+
+// floodLog is a log that is made as it is read, with a new client on each line.
+type floodLog struct {
+	lines, made int
+	pending     bytes.Buffer
+	// liveHeap has a reading for each fifth of the lines.
+	liveHeap []uint64
+}
+
+func (l *floodLog) Read(buffer []byte) (int, error) {
+	for l.pending.Len() < len(buffer) && l.made < l.lines {
+		n := l.made
+		fmt.Fprintf(&l.pending, `{"ts":%d.5,"request":{"client_ip":"10.%d.%d.%d","method":"GET","host":"a.test","uri":"/%d",`+
+			`"headers":{"User-Agent":["%s/%[5]d"]}},"status":200}`+"\n", 1_700_000_000+n/1000, n>>16, n>>8&255, n&255, n, [...]string{"bot", "bot", "app"}[n%3])
+		if l.made++; l.made%(l.lines/5) == 0 {
+			var stats runtime.MemStats
+			runtime.GC()
+			runtime.ReadMemStats(&stats)
+			l.liveHeap = append(l.liveHeap, stats.HeapAlloc)
+		}
+	}
+	return l.pending.Read(buffer)
+}
+
+func TestReplayMemoryDoesNotGrowWithTheLog(t *testing.T) {
+	config, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte(`a.test {
+		abuse_defense 1/d {
+			deny_user_agent bot
+			max_keys 1000
+		}
+	}`), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	log := &floodLog{lines: 600_000}
+	replay, err := ReplayLogs(config, []accesslog.Log{{Name: "flood", Reader: log}}, "")
+	if err != nil || replay.Requests != 600_000 || replay.WouldBlock != 400_000 {
+		t.Fatalf("%v: %+v", err, replay)
+	}
+	// By the second reading the queue that sorts requests and the count of refused
+	// clients are full. That count swings by some megabytes as it is thinned out;
+	// keeping 24 bytes of each later line would exceed the margin.
+	t.Logf("live heap in bytes: %v", log.liveHeap)
+	if full, most := log.liveHeap[1], slices.Max(log.liveHeap); most > full+8<<20 {
+		t.Errorf("the live heap grew from %d to %d bytes", full, most)
+	}
+}
 
 // BenchmarkReplayLogs reports the lines a second of a whole offline replay.
 func BenchmarkReplayLogs(b *testing.B) {

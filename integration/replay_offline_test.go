@@ -252,6 +252,14 @@ func TestOfflineReplaySaysWhatItCannotJudgeAndTouchesNothing(t *testing.T) {
 			ip_acl on_errors deny all
 			ip_acl unused deny all
 		}
+		layer4 {
+			127.0.0.1:$PORT {
+				route {
+					rate_limit 1/d
+					echo
+				}
+			}
+		}
 	}
 	a.test {
 		log {
@@ -319,7 +327,7 @@ func TestOfflineReplaySaysWhatItCannotJudgeAndTouchesNothing(t *testing.T) {
 		}
 		delete(want, gap.Policy)
 	}
-	if len(want) > 0 || report.WouldBlock != 2 {
+	if len(want) > 0 || report.WouldBlock != 2 || !strings.Contains(fmt.Sprint(report.Notes), "layer4 app were not replayed") {
 		t.Errorf("not reported: %v\n%+v", want, report)
 	}
 
@@ -359,13 +367,14 @@ func TestOfflineReplaySaysWhatItCannotJudgeAndTouchesNothing(t *testing.T) {
 func TestOfflineReplayRefusesBadInput(t *testing.T) {
 	t.Parallel()
 	c := ct.New(t)
-	c.WriteFile("words.log", "hello\n").WriteFile("process.log", `{"ts":1700000000,"msg":"started"}`)
+	c.WriteFile("empty.log", "\n").WriteFile("words.log", "hello\n").WriteFile("process.log", `{"ts":1700000000,"msg":"started"}`)
 	wantReplayError(t, c, "add --config", "words.log")
 	c.WriteFile("plain.json", `{"apps":{"http":{"servers":{"a":{"listen":[":80"]}}}}}`)
 	c.WriteFile("wrong.caddyfile", ":80 {\n\trate_limit nobody\n}\n").WriteFile("Caddyfile", ":80 {\n\trate_limit 1/s\n}\n")
 	for text, args := range map[string][]string{
 		"words.log:1: it is in neither": {"words.log"},
 		"no line is an access log":      {"process.log"},
+		"the logs have no lines":        {"empty.log"},
 		"open missing.log":              {"missing.log"},
 		"is a directory":                {"."},
 		"named twice":                   {"words.log", "./words.log"},

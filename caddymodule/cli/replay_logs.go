@@ -54,6 +54,9 @@ func replayLogs(cmd *cobra.Command, o *options, names []string, host string) err
 		return fmt.Errorf("no line could be read as a request; the first is %s", replay.Examples[0])
 	case replay.Requests == 0 && replay.Other > 0:
 		return errors.New("no line is an access log entry: give the site a `log` directive, and replay what that writes")
+	case replay.Requests == 0:
+		// To report that nothing would be blocked would pass a draft that met no traffic.
+		return errors.New(strings.Join(append([]string{"the logs have no lines: name logs that have requests in them."}, replay.Notes...), " "))
 	case o.json:
 		return printJSON(cmd.OutOrStdout(), replay)
 	}

@@ -39,6 +39,9 @@ func (p *parser) parse(line string) (*Record, error) {
 			return record, err
 		}
 	}
+	if strings.HasPrefix(line, "[") && (line == "[" || strings.HasPrefix(strings.TrimLeft(line[1:], " "), "{")) {
+		return nil, errors.New("it is a JSON array: write one entry a line, as `jq -c '.[]'` does")
+	}
 	// The console format, a container runtime or a journal writes before the JSON.
 	brace := strings.IndexByte(line, '{')
 	if brace < 0 || !strings.HasPrefix(strings.TrimLeft(line[brace+1:], " "), `"`) {
@@ -48,9 +51,6 @@ func (p *parser) parse(line string) (*Record, error) {
 		return nil, errUnknownFormat
 	}
 	prefix, object := line[:brace], line[brace:]
-	if strings.TrimSpace(prefix) == "[" {
-		return nil, errors.New("it is a JSON array: write one entry a line, as `jq -c '.[]'` does")
-	}
 	if isConsole(prefix) && !strings.Contains(prefix, accessLogger) {
 		return nil, errOther
 	}

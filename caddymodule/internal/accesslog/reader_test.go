@@ -131,6 +131,7 @@ func TestLinesThatAreNoRequests(t *testing.T) {
 	}
 	for line, cause := range map[string]string{
 		"[" + caddyLine + "]":              "JSON array",
+		"[":                                "JSON array",
 		"hello":                            "neither",
 		caddyLine[:200]:                    "cut off",
 		combinedLine[:60]:                  "cut off",
