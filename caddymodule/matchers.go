@@ -1,6 +1,7 @@
 package caddymodule
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"reflect"
@@ -147,7 +148,15 @@ func (m *gateMatcher) MatchWithError(r *http.Request) (bool, error) {
 	var buffer [engine.UsualDecisions]engine.Decision
 	decisions, _ := m.gate.Decide(&event, buffer[:]) // lists hold nothing
 	shareLocations(r, decisions)
-	return decisions.Refusal() == nil, nil
+	refusal := decisions.Refusal()
+	// To answer false would let a banned client past a route that turns matches
+	// away. In error routes the request has failed already.
+	if refusal != nil && refusal.Reason == engine.ReasonOperatorBan && r.Context().Value(caddyhttp.ErrorCtxKey) == nil {
+		describe(r, refusal)
+		answer := refusal.Refusal()
+		return false, caddyhttp.Error(answer.Status, errors.New(answer.Message))
+	}
+	return refusal == nil, nil
 }
 
 // celLibrary makes `<kind>('arg', ...)` a function of CEL expressions.

@@ -38,21 +38,41 @@ func (e *Engine) Explain(r ExplainRequest) (Explanation, error) {
 		out.Policies = append(out.Policies, verdict)
 	}
 
+	var ban *Override // the one that ends last
 	for _, o := range overrides {
 		holdsClient := coversAddress(o.Target, q.address) || slices.ContainsFunc(strings.Fields(o.Target), func(key string) bool { return keys[key] })
 		if holdsClient || o.Policy != "" && o.State != stateUnused {
 			out.Overrides = append(out.Overrides, o)
 		}
 		if holdsClient && o.Verb == verbBan && o.State != stateInvalid {
-			for i := range out.Policies {
-				v := &out.Policies[i]
-				v.Result, v.Reason, v.Refused = Blocked.String(), ReasonOperatorBan.String(), true
-				v.Rule, v.File, v.Line = fmt.Sprintf("ban %s (override %s)", o.Target, o.ID), "", 0
-				v.WaitSeconds = max(v.WaitSeconds, wholeSeconds(time.Until(o.Expires)))
+			if ban == nil || o.Expires.After(ban.Expires) {
+				ban = &o.Override
 			}
 		}
 	}
+	if ban != nil {
+		for i := range out.Policies {
+			out.Policies[i].overrule(ban)
+		}
+	}
 	return out, nil
+}
+
+// overrule puts an operator's ban in place of the policy's own verdict, and
+// keeps in sight a refusal that lifting the ban would not end.
+func (v *Verdict) overrule(ban *Override) {
+	if v.Note = ""; v.Refused {
+		v.Note = "without the ban it still refuses: " + v.Rule
+		if v.Line != 0 {
+			v.Note += fmt.Sprintf(" (%s:%d)", v.File, v.Line)
+		}
+	}
+	// A list's refusal has no end to wait for.
+	if !v.Refused || v.WaitSeconds > 0 {
+		v.WaitSeconds = max(v.WaitSeconds, wholeSeconds(time.Until(ban.Expires)))
+	}
+	v.Result, v.Reason, v.Refused = Blocked.String(), ReasonOperatorBan.String(), true
+	v.Rule, v.File, v.Line = fmt.Sprintf("ban %s (override %s)", ban.Target, ban.ID), "", 0
 }
 
 func (r ExplainRequest) question() (question, error) {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 )
@@ -59,5 +60,18 @@ func TestExplainNamesTheRuleAndChangesNothing(t *testing.T) {
 	}
 	if after := d.Metrics(time.Time{}); !reflect.DeepEqual(before, after) {
 		t.Errorf("explaining changed the metrics from %+v to %+v", before, after)
+	}
+}
+
+func TestExplainSaysWhatOutlastsABan(t *testing.T) {
+	d := newDesk(t, deskConfig, Host{})
+	client := ExplainRequest{Address: "192.0.2.1"}
+	longest := d.made(d.Ban(TargetRequest{Target: "192.0.2.0/24", For: anHour}))
+	d.made(d.Ban(TargetRequest{Target: client.Address, For: Duration(time.Minute)}))
+	if v := d.verdict("site", client); !strings.Contains(v.Rule, longest.ID) || v.WaitSeconds <= 60 || v.Note != "" {
+		t.Errorf("site: %+v", v)
+	}
+	if v := d.verdict("office", client); v.Reason != "operator_ban" || v.WaitSeconds != 0 || !strings.HasSuffix(v.Note, "still refuses: default deny") {
+		t.Errorf("office: %+v", v)
 	}
 }

@@ -66,6 +66,7 @@ func TestKeysAreShownStoredAndLoggedOnlyHashed(t *testing.T) {
 	o.WantEach([]int{200, 200, 429}, "/", key, from)
 	printed += o.run("exempt "+secret+" --for 1h", "exempt "+hashed)
 	o.WantEach([]int{200, 200, 200}, "/", key, from)
+	o.run("exempt 203.0.113.7, --for 1h", "The target is not an address, so it was taken as a key.")
 	o.fails("ban "+secret+" --for 1h", "not a key")
 
 	if everything := printed + o.stored() + o.LogText(); strings.Contains(everything, secret) || !strings.Contains(o.stored(), hashed) {
@@ -104,6 +105,24 @@ func TestOverrideVerbs(t *testing.T) {
 	o.Want(200, "/", customer, ct.Header("User-Agent", "oldbot"))
 }
 
+func TestBanRefusesAtAMatcher(t *testing.T) {
+	t.Parallel()
+	o := operate(t, ct.Site(`ip_acl scanners allow 198.51.100.0/24`, `
+		@named {
+			path /named
+			ip_acl scanners
+		}
+		@called expression path('/called') && ip_acl('scanners')
+		respond @named 418
+		respond @called 418`))
+	scanner := ct.From("198.51.100.9")
+	o.Want(418, "/named", scanner)
+	o.run("ban 198.51.100.9 --for 1h")
+	o.Want(403, "/named", scanner)
+	o.Want(403, "/called", scanner)
+	o.Want(418, "/called", ct.From("198.51.100.10"))
+}
+
 func TestCommandErrorsAndAddressing(t *testing.T) {
 	t.Parallel()
 	o := operate(t, ct.Site(`rate_limit site 2/h`, `rate_limit site`))
@@ -112,6 +131,7 @@ func TestCommandErrorsAndAddressing(t *testing.T) {
 	o.fails("set sitte 5/m", `did you mean "site"?`)
 	o.fails("ban 198.51.100.0/24", "--for 1h")
 	o.fails("ban 198.51.100.0/24 --for soon", "is not a duration")
+	o.fails("set site 5/m --burst 0", "--burst must be at least 1")
 	o.fails("overrides remove 123", "no override has the id")
 
 	// The default address is now a port of this test on which nothing listens.

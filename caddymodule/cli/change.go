@@ -39,12 +39,24 @@ func targetCommand(o *options, cmd *cobra.Command) *cobra.Command {
 	cmd.Args = arguments(1, 1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request.Target = args[0]
-		return post(cmd, o, cmd.Name(), request, showChange)
+		return post(cmd, o, cmd.Name(), request, func(w io.Writer, made engine.OverrideStatus) {
+			showIfTakenAsKey(w, request.Target, made.Target)
+			showChange(w, made)
+		})
 	}
 	cmd.Flags().Var(durationFlag{&request.For}, "for", "How long it lasts, such as 30m, 12h or 7d (required)")
 	addReason(cmd, &request.Reason)
 	return cmd
 }
+
+// showIfTakenAsKey keeps a mistyped address from passing for a success.
+func showIfTakenAsKey(w io.Writer, given, taken string) {
+	if isHashedKey(taken) && !isHashedKey(given) {
+		fmt.Fprintln(w, "The target is not an address, so it was taken as a key.")
+	}
+}
+
+func isHashedKey(text string) bool { return strings.HasPrefix(text, "key:") }
 
 const untilRemoved = "How long it lasts, such as 30m, 12h or 7d (default: until it is removed)"
 

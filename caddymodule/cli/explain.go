@@ -77,7 +77,7 @@ func showExplanation(w io.Writer, e engine.Explanation) {
 		} else if v.Note != "" {
 			notes = append(notes, v.Policy+": "+v.Note)
 		}
-		if v.Reason != "" && strings.HasPrefix(v.Key, "key:") {
+		if v.Reason != "" && isHashedKey(v.Key) {
 			notes = append(notes, v.Policy+": the client's bucket is "+v.Key)
 		}
 	}

@@ -26,7 +26,10 @@ top shows. Access lists are not changed.`,
 		Args: arguments(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request.Target = args[0]
-			return post(cmd, o, "reset", request, showReset)
+			return post(cmd, o, "reset", request, func(w io.Writer, result engine.ResetResult) {
+				showIfTakenAsKey(w, request.Target, result.Target)
+				showReset(w, result)
+			})
 		},
 	}
 	cmd.Flags().StringVar(&request.Policy, "policy", "", "Reset the client in this policy only")
