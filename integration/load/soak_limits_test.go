@@ -25,7 +25,7 @@ const (
 
 func TestSoakLimits(t *testing.T) {
 	soak(t)
-	const list, feed, database = "ip_acl list deny_file data", "geo_locator default geofeed {\nfile data\n}", "geo_locator default mmdb data"
+	const list, feed, database = "ip_acl list deny_file large", "geo_locator default geofeed {\nfile large\n}", "geo_locator default mmdb large"
 	for _, past := range []struct {
 		name, definition, says string
 		write                  func(t *testing.T, path string)
@@ -43,7 +43,7 @@ func TestSoakLimits(t *testing.T) {
 		t.Run(past.name, func(t *testing.T) {
 			underCap(t, func(c *ct.Caddy) {
 				if past.write != nil {
-					past.write(t, c.Path("data"))
+					past.write(t, c.Path("large"))
 				}
 			}, func(c *ct.Caddy) { c.WantLoadError(ct.Site(past.definition, ""), past.says) })
 		})

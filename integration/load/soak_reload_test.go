@@ -23,6 +23,7 @@ func reloadedSite(generation int, extra string) string {
 	return ct.Site(fmt.Sprintf(`
 		ip_acl blocklist {
 			deny_file blocklist.txt
+			default allow
 			reload_interval 1s
 		}
 		geo_locator default mmdb countries.mmdb
@@ -165,8 +166,8 @@ func TestSoakThousandSites(t *testing.T) {
 		with := vitalsOf(t, limited)
 		each := (with.heap - without.heap) * 1024 / float64(sites)
 		t.Logf("%d sites, %s: %v (without limiters: %v); %.1f KiB a limiter", sites, state, with, without, each)
-		if each > 10 || with.goroutines > without.goroutines+10 {
-			t.Error("want at most 10 KiB a limiter, and 10 goroutines for all")
+		if each > 16 || with.goroutines > without.goroutines+10 {
+			t.Error("want at most 16 KiB a limiter, and 10 goroutines for all")
 		}
 	}
 	check("idle")

@@ -179,11 +179,15 @@ func compileFeed(path string, data []byte, maxEntries int) (*feed, source.Info, 
 	if err != nil {
 		return nil, source.Info{}, fmt.Errorf("%s: %w", path, err)
 	}
+	text := string(data)
+	if number := linePastLimit(text, maxEntries); number > 0 {
+		return nil, source.Info{}, fmt.Errorf("%s:%d: the geofeed is over the limit of %d entries; use a smaller one", path, number, maxEntries)
+	}
 	b := newFeedBuilder()
 	var bad badLines
 	split := splitCells
 	number := 0
-	for line := range strings.SplitSeq(string(data), "\n") {
+	for line := range strings.SplitSeq(text, "\n") {
 		number++
 		c := split(line)
 		if c == (cells{}) {
@@ -203,9 +207,6 @@ func compileFeed(path string, data []byte, maxEntries int) (*feed, source.Info, 
 		} else if err := b.add(r); err != nil {
 			bad.add(number, line, err.Error)
 		}
-		if len(b.seen) > maxEntries || bad.count > maxEntries {
-			return nil, source.Info{}, fmt.Errorf("%s:%d: the geofeed is over the limit of %d entries; use a smaller one", path, number, maxEntries)
-		}
 	}
 
 	f := b.feed()
@@ -221,6 +222,23 @@ func compileFeed(path string, data []byte, maxEntries int) (*feed, source.Info, 
 		info.Warnings = []string{fmt.Sprintf("skipped %d bad geofeed lines; the first is %s", bad.count, bad.first)}
 	}
 	return f, info, nil
+}
+
+// linePastLimit returns the number of the first row past the limit, or 0. Rows
+// are counted before any is kept, which takes many times the file's size.
+func linePastLimit(text string, maxRows int) (number int) {
+	if strings.Count(text, "\n") < maxRows {
+		return 0
+	}
+	for line := range strings.SplitSeq(text, "\n") {
+		if number++; splitCells(line) == (cells{}) {
+			continue
+		}
+		if maxRows--; maxRows < 0 {
+			return number
+		}
+	}
+	return 0
 }
 
 // badLines counts the skipped lines of a file, and describes only the first.

@@ -47,7 +47,8 @@ type Summary struct {
 	// seed keeps clients from aiming at one set.
 	seed   maphash.Seed
 	agedAt atomic.Int64
-	sets   [sets]set
+	// sets are made as they are needed: most policies object to few clients.
+	sets [sets]atomic.Pointer[set]
 }
 
 type set struct {
@@ -61,9 +62,17 @@ type set struct {
 // New returns an empty summary.
 func New() *Summary { return &Summary{seed: maphash.MakeSeed()} }
 
-// Add counts a hit. It does not allocate.
+func (s *Summary) setOf(key limit.Key) *set {
+	place := &s.sets[maphash.Comparable(s.seed, key)%sets]
+	if place.Load() == nil {
+		place.CompareAndSwap(nil, new(set))
+	}
+	return place.Load()
+}
+
+// Add counts a hit.
 func (s *Summary) Add(hit Hit) {
-	set := &s.sets[maphash.Comparable(s.seed, hit.Key)%sets]
+	set := s.setOf(hit.Key)
 	set.Lock()
 	way := set.place(hit.Key, hit.Time)
 	set.weights[way]++
@@ -116,7 +125,10 @@ func (s *Summary) All() (all []Hitter) {
 
 func (s *Summary) eachHeld(visit func(set *set, way int)) {
 	for i := range s.sets {
-		set := &s.sets[i]
+		set := s.sets[i].Load()
+		if set == nil {
+			continue
+		}
 		set.Lock()
 		for way := range ways {
 			if set.weights[way] != 0 {
