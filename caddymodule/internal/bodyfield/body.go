@@ -61,7 +61,7 @@ func read(r *http.Request, maxBody int64) ([]byte, error) {
 	if _, capped := errors.AsType[*http.MaxBytesError](body.err); capped || int64(body.head.Len()) > maxBody {
 		return nil, engine.ErrBodyTooLarge
 	}
-	if body.err != io.EOF {
+	if body.err != io.EOF { //nolint:errorlint // a wrapped EOF is a truncated body
 		return nil, engine.ErrUnreadableBody
 	}
 	return body.head.Bytes(), nil
