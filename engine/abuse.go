@@ -198,7 +198,7 @@ func (a *abuseDefense) judge(ev *Event, settings *tuning, dryRun bool, d *Decisi
 		}
 		p.limiter.conclude(&charges[0], d)
 		if charges[0].Crossed && !dryRun {
-			p.limiter.reportCrossing(ev, d)
+			p.limiter.reportCrossing(ev, &charges[0], d)
 		}
 	}
 

@@ -32,6 +32,7 @@ type limiter struct {
 
 	sawKey, warnedOfKey atomic.Bool
 	misses              atomic.Int64
+	relapses            relapses
 }
 
 // open gives the limiter its state. An earlier config's buckets are kept if

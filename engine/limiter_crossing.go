@@ -1,8 +1,12 @@
 package engine
 
 import (
+	"cmp"
 	"net/netip"
+	"sync"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
 // crossingsPerSecond caps the lines and events of one limiter, so that a
@@ -23,10 +27,42 @@ type Crossing struct {
 	Omitted uint64
 }
 
-func (l *limiter) reportCrossing(ev *Event, d *Decision) {
+// mostRelapses is how many keys a limiter's [relapses] holds.
+const mostRelapses = 1024
+
+// relapses finds the keys that seem to recover while they keep flooding. Under a
+// limit such as 1/s or `concurrent 1`, every event that passes finds the quota
+// unused, so such a key has recovered only once it has stayed within for a window.
+type relapses struct {
+	mu         sync.Mutex
+	quietUntil map[limit.Key]int64
+}
+
+// note remembers a charge that Crossed, and reports whether it is a relapse.
+func (r *relapses) note(now int64, c *limit.Charge) bool {
+	window := c.Quota.Window
+	if c.Verdict == limit.OverConcurrency {
+		window = limit.ShortWait
+	} else if c.Limiter.Ban > 0 || cmp.Or(c.Quota.Burst, c.Quota.Events) > 2*c.Cost {
+		return false // each ban is news, and a larger quota shows a true recovery
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	until, known := r.quietUntil[c.Key]
+	if r.quietUntil == nil || !known && len(r.quietUntil) == mostRelapses {
+		r.quietUntil = map[limit.Key]int64{} // forgetting a key costs one more line
+	}
+	r.quietUntil[c.Key] = now + int64(c.Wait+window)
+	return known && now < until
+}
+
+func (l *limiter) reportCrossing(ev *Event, charge *limit.Charge, d *Decision) {
 	p := l.policy
 	if p.isZone() {
 		return // zones report every refusal, as caddy-ratelimit does
+	}
+	if l.relapses.note(ev.Time, charge) {
+		return
 	}
 	omitted, ok := p.stats.crossings.Admit(ev.Time, crossingsPerSecond)
 	if !ok {

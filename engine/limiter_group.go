@@ -54,7 +54,7 @@ func (g *Gate) chargeGroup(ev *Event, buffer []Decision) (decisions Decisions, h
 		l := d.Policy.limiter
 		l.conclude(charge, d)
 		if charge.Crossed {
-			l.reportCrossing(ev, d)
+			l.reportCrossing(ev, charge, d)
 		}
 		if reserved := charge.Spent && len(l.countedStatuses) > 0; reserved || charge.Holding {
 			if hold == nil {

@@ -1,0 +1,48 @@
+package engine
+
+import (
+	"testing"
+	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+)
+
+func TestAFloodIsOneCrossingHoweverSmallTheLimit(t *testing.T) {
+	for options, perFlood := range map[string]int{
+		`"rate": "1/s"`: 1,
+		`"rate": "2/s"`: 1,
+		`"rate": "5/s"`: 1,
+		`"rate": "2/s", "algorithm": "sliding_log"`: 1,
+		`"rate": "10/s", "burst": 10, "cost": 6`:    1,
+		`"concurrent": 1`:                           1,
+		`"rate": "1/s", "ban": "4s"`:                3,
+	} {
+		crossings := 0
+		d := newDesk(t, `{"rate_limiters": {"api": {`+options+`}}}`, Host{OnCrossing: func(Crossing) { crossings++ }})
+		event := Event{Time: Now()}
+		for flood := 1; flood <= 2; flood++ {
+			// Ten seconds of requests in overlapping pairs, then a pause.
+			for range 100 {
+				_, first := d.gates["api"].Decide(&event, nil)
+				_, second := d.gates["api"].Decide(&event, nil)
+				first.Release()
+				second.Release()
+				event.Time += int64(time.Second / 10)
+			}
+			event.Time += int64(5 * time.Second)
+			if crossings != flood*perFlood {
+				t.Errorf("%s: %d crossings after flood %d, want %d", options, crossings, flood, flood*perFlood)
+			}
+		}
+	}
+}
+
+func TestRelapsesAreBounded(t *testing.T) {
+	var r relapses
+	for i := range uint64(3 * mostRelapses) {
+		charge := limit.Charge{Limiter: new(limit.Limiter), Key: limit.Key{Lo: i}, Quota: limit.Quota{Events: 1, Window: time.Hour}, Cost: 1}
+		if r.note(0, &charge) || !r.note(1, &charge) || len(r.quietUntil) > mostRelapses {
+			t.Fatalf("key %d is misjudged, or one of too many: %d", i, len(r.quietUntil))
+		}
+	}
+}
