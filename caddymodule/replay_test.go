@@ -27,16 +27,24 @@ func (l *floodLog) Read(buffer []byte) (int, error) {
 		fmt.Fprintf(&l.pending, `{"ts":%d.5,"request":{"client_ip":"10.%d.%d.%d","method":"GET","host":"a.test","uri":"/%d",`+
 			`"headers":{"User-Agent":["%s/%[5]d"]}},"status":200}`+"\n", 1_700_000_000+n/1000, n>>16, n>>8&255, n&255, n, [...]string{"bot", "bot", "app"}[n%3])
 		if l.made++; l.made%(l.lines/5) == 0 {
-			var stats runtime.MemStats
-			runtime.GC()
-			runtime.ReadMemStats(&stats)
-			l.liveHeap = append(l.liveHeap, stats.HeapAlloc)
+			// The lines read ahead are still being judged, and their garbage counts in an early reading.
+			l.liveHeap = append(l.liveHeap, min(liveHeap(), liveHeap(), liveHeap(), liveHeap()))
 		}
 	}
 	return l.pending.Read(buffer)
 }
 
+func liveHeap() uint64 {
+	var stats runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&stats)
+	return stats.HeapAlloc
+}
+
 func TestReplayMemoryDoesNotGrowWithTheLog(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes a long log to fill what is bounded")
+	}
 	config, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte(`a.test {
 		abuse_defense 1/d {
 			deny_user_agent bot
@@ -52,8 +60,7 @@ func TestReplayMemoryDoesNotGrowWithTheLog(t *testing.T) {
 		t.Fatalf("%v: %+v", err, replay)
 	}
 	// By the second reading the queue that sorts requests and the count of refused
-	// clients are full. That count swings by some megabytes as it is thinned out;
-	// keeping 24 bytes of each later line would exceed the margin.
+	// clients are full. Keeping 24 bytes of each later line would exceed the margin.
 	t.Logf("live heap in bytes: %v", log.liveHeap)
 	if full, most := log.liveHeap[1], slices.Max(log.liveHeap); most > full+8<<20 {
 		t.Errorf("the live heap grew from %d to %d bytes", full, most)

@@ -41,7 +41,10 @@ const weight = (verdict) => (verdict.attached ? 1 + Boolean(verdict.reason || ve
 const toneOf = ({ attached, refused, result }) => (attached && (refused ? "bad" : resultTones[result])) || "idle";
 
 // The server words its advice for the command line.
-const inPageTerms = (note = "") => note.replace("give --user-agent", "fill in User agent").replace("give --key, or ", "fill in Key, or run caddy guard explain with ");
+const inPageTerms = (note = "") => note
+  .replace("give --user-agent", "fill in User agent")
+  .replace("look at it with --key", "fill in Key with")
+  .replace("give --key, or ", "fill in Key, or run caddy guard explain with ");
 
 function place({ country, subdivision, continent, asn }) {
   return [subdivision ?? country ?? continent, asn && `AS${asn}`].filter(Boolean).join(", ");
@@ -62,9 +65,9 @@ function draw() {
   render(output,
     notice(refusals ? "bad" : unjudged.length + trials.length > 0 ? "warn" : "good",
       el("b", {}, `${explanation.address} is refused by ${refusals || "no"} ${refusals > 1 ? "policies" : "policy"}.`),
+      explanation.location && ` It is in ${place(explanation.location)}.`,
       trials.length > 0 && ` In log_only, ${some(trials)} would refuse it.`,
       unjudged.length > 0 && ` Not judged without a key: ${some(unjudged)}.`,
-      explanation.location && ` It is in ${place(explanation.location)}.`,
       own.length > 0 && ` Overrides: ${own.map(subjectOf).join(", ")}.`),
     el("div", { class: "scroll" }, table([
       ["Policy", "wrap", (v) => [policyLink(v.policy), el("small", {}, v.kind, !v.attached && ", attached nowhere")]],
