@@ -36,6 +36,10 @@ func annotate(r *http.Request, decisions engine.Decisions) {
 // the last stands, which is the refusal if there is one.
 func describe(r *http.Request, d *engine.Decision) {
 	SetPlaceholders(replacer(r), d)
+	// The fields cost as much as the decision, so only a server that logs gets them.
+	if server := servingServer(r); server != nil && server.Logs == nil {
+		return
+	}
 	if fields, ok := r.Context().Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields); ok {
 		fields.Set(zap.String("guard_policy", d.Policy.Name()))
 		fields.Set(zap.String("guard_reason", d.Reason.String()))

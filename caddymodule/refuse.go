@@ -70,8 +70,8 @@ func abort(r *http.Request) {
 // hasErrorRoutes reports whether handle_errors would shape a returned error.
 // Inside those routes it would not: Caddy would log a second failure instead.
 func hasErrorRoutes(r *http.Request) bool {
-	server, ok := r.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
-	return ok && server != nil && server.Errors != nil && len(server.Errors.Routes) > 0 &&
+	server := servingServer(r)
+	return server != nil && server.Errors != nil && len(server.Errors.Routes) > 0 &&
 		r.Context().Value(caddyhttp.ErrorCtxKey) == nil
 }
 

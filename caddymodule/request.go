@@ -31,6 +31,12 @@ func replacer(r *http.Request) *caddy.Replacer {
 	return r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
 }
 
+// servingServer is nil for a request that no server received.
+func servingServer(r *http.Request) *caddyhttp.Server {
+	server, _ := r.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
+	return server
+}
+
 // requestAttributes is one pointer wide, so it fits in an interface value.
 type requestAttributes struct{ r *http.Request }
 
