@@ -26,7 +26,7 @@ own_rounds() { GUARD_ROUNDS=$rounds once "$@" | sed -E 's/#[0-9]+//'; }
 
 measure() {
 	case $1 in
-	chain) own_rounds integration/load Chain -benchtime 500ms -cpu 1 ;;
+	chain) own_rounds integration/load Chain -benchtime 1x -cpu 1 ;;
 	wrk) own_rounds integration/load EndToEnd -benchtime 1x ;;
 	lists) in_rounds engine/internal/ipacl 'ListLookup|ListLoad' -benchtime 300ms ;;
 	geo) in_rounds engine/internal/geo 'CountryLookup|CompileMMDB' -benchtime 300ms ;;

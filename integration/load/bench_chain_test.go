@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"testing"
 	"time"
 
@@ -23,7 +24,19 @@ type chainCase struct {
 	sent    int
 }
 
+const chainTurn = 2000 // requests
+
 func (c *chainCase) String() string { return c.name }
+
+func (c *chainCase) takeTurn(b *testing.B, _, _ bool) tally {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	start := time.Now()
+	c.send(b, chainTurn)
+	took := time.Since(start)
+	runtime.ReadMemStats(&after)
+	return tally{requests: chainTurn, took: took, allocations: after.Mallocs - before.Mallocs}
+}
 
 // BenchmarkChain measures Caddy's whole handler chain with no socket and no HTTP
 // parsing, which is the least that a request can cost. The noop case has three
@@ -44,29 +57,25 @@ func BenchmarkChain(b *testing.B) {
 }`)
 	roomy, spent := servers[c.Address("PORT_ROOMY")], servers[c.Address("PORT_SPENT")]
 	for _, server := range []http.Handler{roomy, spent} {
-		left := benchClients
 		filling := chainCase{server: server, clients: w.unlisted, status: http.StatusOK}
-		filling.send(b, func() bool { left--; return left >= 0 })
+		filling.send(b, benchClients)
 	}
-	inRounds(b, []*chainCase{
+	interleave(b, 50, []*chainCase{
 		{name: "impl=bare", server: servers[c.Address("PORT")], clients: w.unlisted, status: http.StatusOK},
 		{name: "impl=noop", server: servers[c.Address("PORT_NOOP")], clients: w.unlisted, status: http.StatusOK},
-		{name: "impl=guard-allow", server: roomy, clients: w.unlisted, status: http.StatusOK},
-		{name: "impl=guard-list", server: roomy, clients: w.listed, status: http.StatusForbidden},
-		{name: "impl=guard-limit", server: spent, clients: w.unlisted, status: http.StatusTooManyRequests},
-	}, func(b *testing.B, c *chainCase) {
-		b.ReportAllocs()
-		c.send(b, b.Loop)
+		{name: "impl=allow", server: roomy, clients: w.unlisted, status: http.StatusOK},
+		{name: "impl=list", server: roomy, clients: w.listed, status: http.StatusForbidden},
+		{name: "impl=limit", server: spent, clients: w.unlisted, status: http.StatusTooManyRequests},
 	})
 }
 
-func (c *chainCase) send(b *testing.B, more func() bool) {
+func (c *chainCase) send(b *testing.B, requests int) {
 	request := httptest.NewRequest(http.MethodGet, "/", nil)
 	request.RemoteAddr = "127.0.0.1:50000"
 	forwarded := []string{""}
 	request.Header["X-Forwarded-For"] = forwarded
 	response := &statusRecorder{header: http.Header{}}
-	for ; more(); c.sent++ {
+	for end := c.sent + requests; c.sent < end; c.sent++ {
 		forwarded[0], request.Body, response.status = c.clients[c.sent%len(c.clients)], http.NoBody, 0
 		clear(response.header)
 		if c.server.ServeHTTP(response, request); response.status != c.status {

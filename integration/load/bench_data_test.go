@@ -1,13 +1,10 @@
 package load
 
 import (
-	"cmp"
 	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"net/netip"
-	"os"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -132,15 +129,3 @@ const guardedSites = trustLoopback + `
 	respond ok
 }
 `
-
-// inRounds runs the cases in turn, GUARD_ROUNDS times, so that a slow spell of
-// the machine falls on all alike. Go appends #01 and so on to repeated names.
-func inRounds[Case fmt.Stringer](b *testing.B, cases []Case, run func(*testing.B, Case)) {
-	rounds, err := strconv.Atoi(cmp.Or(os.Getenv("GUARD_ROUNDS"), "1"))
-	must(b, err)
-	for range rounds {
-		for _, c := range cases {
-			b.Run(c.String(), func(b *testing.B) { run(b, c) })
-		}
-	}
-}
