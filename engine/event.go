@@ -80,6 +80,9 @@ func (ev *Event) attribute(a *Attribute) (string, error) {
 // IPv4-mapped is IPv4 and the zone is dropped. Anything else gives the zero
 // address.
 func ParseAddress(text string) netip.Addr {
+	if plain, end := iprange.LeadingAddr(text); end == len(text) {
+		return plain
+	}
 	// Telling the forms apart first spares the allocation of an error.
 	if strings.HasPrefix(text, "[") || strings.Count(text, ":") == 1 {
 		withPort, _ := netip.ParseAddrPort(text)

@@ -1,30 +1,14 @@
 package ipacl
 
-import (
-	"encoding/binary"
-	"net/netip"
-	"strings"
-
-	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
-)
+import "github.com/caddyguard/caddy-guard/engine/internal/iprange"
 
 // commonLine reads the first line of text if it is what nearly all lines of
 // large feeds are: an address or a CIDR, perhaps with a count. It returns the
 // bytes read, or 0 to leave the line to the general reader.
 func commonLine(text string) (r iprange.Range, size int) {
-	addr, at := leadingIPv4(text)
+	r, at := iprange.LeadingRange(text)
 	if at == 0 {
-		if addr, at = leadingIPv6(text); at == 0 {
-			return r, 0
-		}
-	}
-	r = iprange.Range{First: addr, Last: addr}
-	if at < len(text) && text[at] == '/' {
-		length, end := smallNumber(text, at+1)
-		if length < 0 || length > addr.BitLen() {
-			return r, 0
-		}
-		r, at = iprange.FromPrefix(netip.PrefixFrom(addr, length)), end
+		return r, 0
 	}
 	if at < len(text) && (text[at] == '\t' || text[at] == ' ') {
 		for at++; at < len(text) && text[at]-'0' <= 9; {
@@ -35,87 +19,4 @@ func commonLine(text string) (r iprange.Range, size int) {
 		return r, 0
 	}
 	return r, at + 1
-}
-
-func leadingIPv4(text string) (addr netip.Addr, end int) {
-	var octets uint32
-	for i := range 4 {
-		if i > 0 {
-			if end == len(text) || text[end] != '.' {
-				return addr, 0
-			}
-			end++
-		}
-		var octet int
-		if octet, end = smallNumber(text, end); uint(octet) > 255 {
-			return addr, 0
-		}
-		octets = octets<<8 | uint32(octet)
-	}
-	return netip.AddrFrom4([4]byte{byte(octets >> 24), byte(octets >> 16), byte(octets >> 8), byte(octets)}), end
-}
-
-// smallNumber reads up to three digits, and gives -1 for none or for padding.
-func smallNumber(text string, at int) (n, end int) {
-	for end = at; end < len(text) && end < at+3 && text[end]-'0' <= 9; end++ {
-		n = n*10 + int(text[end]-'0')
-	}
-	if end == at || text[at] == '0' && end > at+1 {
-		return -1, end
-	}
-	return n, end
-}
-
-// hexDigits gives a digit's value, and notHex for any other byte.
-var hexDigits = func() (values [256]byte) {
-	for c := range values {
-		values[c] = notHex
-	}
-	for value := range byte(16) {
-		values["0123456789abcdef"[value]], values["0123456789ABCDEF"[value]] = value, value
-	}
-	return values
-}()
-
-const notHex = 0xff
-
-// leadingIPv6 reads groups of hex digits in one pass, which takes half the time
-// of finding the address's end for netip. Zones and IPv4 forms are not for it.
-func leadingIPv6(text string) (addr netip.Addr, end int) {
-	var raw [16]byte
-	filled, gap := 0, -1
-	if strings.HasPrefix(text, "::") {
-		gap, end = 0, 2
-	}
-	for {
-		from, group := end, uint16(0)
-		for ; end < len(text) && hexDigits[text[end]] != notHex; end++ {
-			group = group<<4 | uint16(hexDigits[text[end]])
-		}
-		if end == from && gap == filled {
-			break
-		}
-		if end == from || end-from > 4 {
-			return addr, 0
-		}
-		binary.BigEndian.PutUint16(raw[filled:], group)
-		if filled += 2; filled == len(raw) || end == len(text) || text[end] != ':' {
-			break
-		}
-		if end++; gap < 0 && end < len(text) && text[end] == ':' {
-			gap, end = filled, end+1
-		}
-	}
-	if (gap < 0) != (filled == len(raw)) {
-		return addr, 0
-	}
-	if gap >= 0 && gap < filled {
-		tail := len(raw) - (filled - gap)
-		copy(raw[tail:], raw[gap:filled])
-		clear(raw[gap:tail])
-	}
-	if addr = netip.AddrFrom16(raw); addr.Is4In6() {
-		return addr, 0
-	}
-	return addr, end
 }

@@ -2,6 +2,7 @@ package iprange
 
 import (
 	"math/bits"
+	"runtime"
 	"slices"
 )
 
@@ -37,7 +38,8 @@ type index[K uint32 | uint64] struct {
 
 // find compares by arithmetic, because branches on client addresses cannot be
 // predicted, and three keys at a time, so that their cache misses overlap.
-func (x *index[K]) find(key K) int {
+// For the same reason it starts fetching the values that go with those keys.
+func (x *index[K]) find(key K, values *packed) int {
 	if x.nodes == nil {
 		i := 0
 		for n := len(x.keys); n > 1; n -= n / 2 {
@@ -54,6 +56,7 @@ func (x *index[K]) find(key K) int {
 		n = min(n, K(header[shape]>>shiftBits)) & K(oneIf(key < base)-1)
 		slot = x.nodes[at+headerWords+int(n)]
 	}
+	runtime.KeepAlive(values.at(int(slot) + keysPerSlot/2))
 	w := (*[window]K)(x.keys[slot : int(slot)+window])
 	i := 8 * (oneIf(w[8] <= key) + oneIf(w[16] <= key) + oneIf(w[24] <= key))
 	i += 2 * (oneIf(w[i+2] <= key) + oneIf(w[i+4] <= key) + oneIf(w[i+6] <= key))

@@ -37,7 +37,7 @@ func (t *Table) Lookup(addr netip.Addr) uint32 {
 		if t.v4 == nil || t.v4.screen.rulesOut(uint64(key)) {
 			return 0
 		}
-		return t.v4.values.at(t.v4.starts.find(key))
+		return t.v4.values.at(t.v4.starts.find(key, &t.v4.values))
 	}
 	v6 := t.v6
 	// As in number, which is too large to be inlined here.
@@ -49,7 +49,7 @@ func (t *Table) Lookup(addr netip.Addr) uint32 {
 	if v6.screen.rulesOut(hi) {
 		return 0
 	}
-	i := v6.highs.find(hi)
+	i := v6.highs.find(hi, &v6.values)
 	if v6.highs.keys[i] == hi && v6.lows.at(i) > lo {
 		i = v6.searchBack(i, uint128{hi, lo})
 	}
