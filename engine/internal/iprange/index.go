@@ -38,7 +38,7 @@ type index[K uint32 | uint64] struct {
 
 // find compares by arithmetic, because branches on client addresses cannot be
 // predicted, and three keys at a time, so that their cache misses overlap.
-// For the same reason it starts fetching the values that go with those keys.
+// For the same reason it fetches the window's start and values before they are due.
 func (x *index[K]) find(key K, values *packed) int {
 	if x.nodes == nil {
 		i := 0
@@ -56,8 +56,8 @@ func (x *index[K]) find(key K, values *packed) int {
 		n = min(n, K(header[shape]>>shiftBits)) & K(oneIf(key < base)-1)
 		slot = x.nodes[at+headerWords+int(n)]
 	}
-	runtime.KeepAlive(values.at(int(slot) + keysPerSlot/2))
 	w := (*[window]K)(x.keys[slot : int(slot)+window])
+	runtime.KeepAlive(uint32(w[1]) + values.at(int(slot)+keysPerSlot/2))
 	i := 8 * (oneIf(w[8] <= key) + oneIf(w[16] <= key) + oneIf(w[24] <= key))
 	i += 2 * (oneIf(w[i+2] <= key) + oneIf(w[i+4] <= key) + oneIf(w[i+6] <= key))
 	return int(slot) + i + oneIf(w[i+1] <= key)
