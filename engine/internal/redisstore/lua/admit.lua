@@ -67,7 +67,7 @@ local function admit(request, key)
   end
   for i = 1, charges do
     if lives[i] then
-      call('SET', KEYS[key + i - 1], values[i], 'PX', lives[i])
+      call('SET', KEYS[key + i - 1], values[i], 'PX', lifeText(lives[i]))
     else
       call('SETRANGE', KEYS[key + i - 1], '0', values[i])
     end

@@ -62,3 +62,12 @@ local function mulDivUp(a, b, d)
   local quotient, remainder = mulDiv(a, b, d)
   return remainder == 0 and quotient or quotient + 1
 end
+
+-- The server is slow to print a number, and most lives in a batch are alike.
+local lastLife, lastText
+local function lifeText(life)
+  if life ~= lastLife then
+    lastLife, lastText = life, string.format('%d', life)
+  end
+  return lastText
+end

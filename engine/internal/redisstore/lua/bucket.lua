@@ -43,7 +43,7 @@ local function storeBucket(b)
   if left > MAX_WAIT then
     left = MAX_WAIT
   end
-  local life = (left - left % 1000) / 1000 + grace
+  local life = lifeText((left - left % 1000) / 1000 + grace)
   if b.records then
     storeLog(b, value, life)
   else
