@@ -108,13 +108,15 @@ func TestOverrideVerbs(t *testing.T) {
 func TestBanRefusesAtAMatcher(t *testing.T) {
 	t.Parallel()
 	o := operate(t, ct.Site(`ip_acl scanners allow 198.51.100.0/24`, `
-		@named {
-			path /named
-			ip_acl scanners
+		@named ip_acl scanners
+		@called expression ip_acl('scanners')
+		handle /named {
+			respond @named 418
 		}
-		@called expression path('/called') && ip_acl('scanners')
-		respond @named 418
-		respond @called 418`))
+		handle /called {
+			respond @called 418
+		}`))
+	o.ExpectError("evaluating expression")
 	scanner := ct.From("198.51.100.9")
 	o.Want(418, "/named", scanner)
 	o.run("ban 198.51.100.9 --for 1h")
