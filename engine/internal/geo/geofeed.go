@@ -175,11 +175,10 @@ func parseEntry(entry string) (row, error) {
 }
 
 func compileFeed(path string, data []byte, maxEntries int) (*feed, source.Info, error) {
-	data, err := textfile.Decode(data)
+	text, err := textfile.Decode(data)
 	if err != nil {
 		return nil, source.Info{}, fmt.Errorf("%s: %w", path, err)
 	}
-	text := string(data)
 	if number := linePastLimit(text, maxEntries); number > 0 {
 		return nil, source.Info{}, fmt.Errorf("%s:%d: the geofeed is over the limit of %d entries; use a smaller one", path, number, maxEntries)
 	}

@@ -32,12 +32,11 @@ func (o fileOptions) format() source.Format[iprange.Builder] {
 }
 
 func (o fileOptions) parse(path string, data []byte) (*iprange.Builder, source.Info, error) {
-	data, err := textfile.Decode(data)
+	text, err := textfile.Decode(data)
 	if err != nil {
 		return nil, source.Info{}, fmt.Errorf("%s: %w", path, err)
 	}
 	c := collector{fileOptions: o, path: path, entries: new(iprange.Builder)}
-	text := string(data)
 	if document, ok := findJSON(text); ok {
 		err = readJSON(document, strings.Count(text[:len(text)-len(document)], "\n"), &c)
 	} else {

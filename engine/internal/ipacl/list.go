@@ -130,18 +130,7 @@ func (l *List) compile() {
 	for i, file := range l.files {
 		c.parts[i].entries = file.Current()
 	}
-	var all iprange.Builder
-	for _, i := range l.precedence(c.parts) {
-		var value uint32
-		if l.options.Ordered {
-			value = uint32(i+1) << 1
-		}
-		if c.parts[i].allow != l.options.DefaultAllow {
-			value |= 1
-		}
-		all.AddAll(c.parts[i].entries, value)
-	}
-	c.table = l.flatten(&all).Screened()
+	c.table = l.tableOf(c.parts).Screened()
 	reloaded := l.current.Swap(c) != nil
 
 	before := l.warnings
@@ -151,6 +140,26 @@ func (l *List) compile() {
 			l.log.Warn(warning)
 		}
 	}
+}
+
+func (l *List) tableOf(parts []part) *iprange.Table {
+	valueOf := func(i int) (value uint32) {
+		if l.options.Ordered {
+			value = uint32(i+1) << 1
+		}
+		if parts[i].allow != l.options.DefaultAllow {
+			value |= 1
+		}
+		return value
+	}
+	if len(parts) == 1 {
+		return parts[0].entries.Union(valueOf(0))
+	}
+	var all iprange.Builder
+	for _, i := range l.precedence(parts) {
+		all.AddAll(parts[i].entries, valueOf(i))
+	}
+	return l.flatten(&all)
 }
 
 // precedence gives the positions of parts in the order in which they win ties.

@@ -17,13 +17,7 @@ func (a *Appender) Append(r Range, value uint32) {
 	if is4 {
 		b = &a.v4
 	}
-	if len(b.values) > 0 && !b.last.less(first) {
-		if !b.last.less(last) {
-			return
-		}
-		first = b.last.next()
-	}
-	b.add(first, last, value, is4)
+	b.addAbove(first, last, value, is4)
 }
 
 // Table returns what was appended, and empties the Appender.
@@ -46,6 +40,17 @@ type boundaries struct {
 	lows    sparse
 	values  []uint32
 	last    uint128 // the highest address added
+}
+
+// addAbove adds the part of a range that is above everything added before.
+func (b *boundaries) addAbove(first, last uint128, value uint32, is4 bool) {
+	if len(b.values) > 0 && !b.last.less(first) {
+		if !b.last.less(last) {
+			return
+		}
+		first = b.last.next()
+	}
+	b.add(first, last, value, is4)
 }
 
 func (b *boundaries) add(first, last uint128, value uint32, is4 bool) {

@@ -90,6 +90,18 @@ func (b *Builder) Narrowest() *Table { return b.compile(true) }
 // address decides.
 func (b *Builder) FirstMatch() *Table { return b.compile(false) }
 
+// Union compiles a table in which every range has one value. No range has to
+// beat another, so this is the quickest.
+func (b *Builder) Union(value uint32) *Table {
+	var out Appender
+	unite := func(family *boundaries, is4 bool) {
+		b.sweep(family, is4, func(s *span, _ uint32) { family.addAbove(s.first, s.last, value, is4) })
+	}
+	unite(&out.v4, true)
+	unite(&out.v6, false)
+	return out.Table()
+}
+
 func (b *Builder) compile(byWidth bool) *Table {
 	var out Appender
 	b.flatten(&out.v4, true, byWidth)
@@ -105,13 +117,10 @@ func (b *Builder) at(position uint32, is4 bool) span {
 	return b.v6[position]
 }
 
-// flatten sweeps one family upwards, giving each stretch to the best of the
-// ranges that are open there.
-func (b *Builder) flatten(out *boundaries, is4, byWidth bool) {
+// sweep makes room in out, and visits one family's ranges by first address.
+func (b *Builder) sweep(out *boundaries, is4 bool, visit func(s *span, position uint32)) {
 	order := b.sorted(is4)
 	out.reserve(2*len(order)+1, is4)
-	var open contenders
-	var at uint128 // the first address not yet given out, while a range is open
 	var batch [64]span
 	for i, key := range order {
 		if i%len(batch) == 0 {
@@ -120,7 +129,16 @@ func (b *Builder) flatten(out *boundaries, is4, byWidth bool) {
 				batch[j] = b.at(uint32(key), is4)
 			}
 		}
-		s := &batch[i%len(batch)]
+		visit(&batch[i%len(batch)], uint32(key))
+	}
+}
+
+// flatten gives each stretch of one family to the best of the ranges that are
+// open there.
+func (b *Builder) flatten(out *boundaries, is4, byWidth bool) {
+	var open contenders
+	var at uint128 // the first address not yet given out, while a range is open
+	b.sweep(out, is4, func(s *span, position uint32) {
 		for len(open) > 0 && at != s.first {
 			best := &open[0]
 			if !best.last.less(s.first) {
@@ -132,12 +150,12 @@ func (b *Builder) flatten(out *boundaries, is4, byWidth bool) {
 			open.dropEndedBy(best.last)
 		}
 		at = s.first
-		c := contender{last: s.last, position: uint32(key), value: s.value}
+		c := contender{last: s.last, position: position, value: s.value}
 		if byWidth {
 			c.width = s.last.minus(s.first)
 		}
 		open.push(c)
-	}
+	})
 	for len(open) > 0 {
 		best := open[0]
 		out.add(at, best.last, best.value, is4)

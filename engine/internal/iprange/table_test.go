@@ -105,6 +105,7 @@ func TestBuilderAgreesWithNaiveModel(t *testing.T) {
 			values = append(values, rng.Uint32()>>(30-seed%4*10))
 			b.Add(ranges[i], values[i+1])
 		}
+		union := b.Union(7)
 		for byWidth, table := range map[bool]*Table{true: b.Narrowest(), false: b.FirstMatch()} {
 			var again Appender
 			for r, v := range table.All() {
@@ -113,7 +114,11 @@ func TestBuilderAgreesWithNaiveModel(t *testing.T) {
 			copied := again.Table()
 			for _, r := range slices.Concat(ranges[:min(len(ranges), 200)], []Range{randomRange(rng)}) {
 				for _, addr := range []netip.Addr{r.First, r.First.Prev(), r.Last, r.Last.Next()} {
-					want := values[naive(ranges, Canonical(addr), byWidth)+1]
+					winner := naive(ranges, Canonical(addr), byWidth)
+					if got := union.Lookup(addr); got != 7*uint32(oneIf(winner >= 0)) {
+						t.Fatalf("seed %d, %v: the union gives %d, and range %d holds it", seed, addr, got, winner)
+					}
+					want := values[winner+1]
 					if got, gotCopy := table.Lookup(addr), copied.Lookup(addr); got != want || gotCopy != want {
 						t.Fatalf("seed %d, narrowest %v, %v: got %d, from the copy %d, want %d", seed, byWidth, addr, got, gotCopy, want)
 					}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"unicode/utf16"
 	"unicode/utf8"
+	"unsafe"
 )
 
 var signatures = []struct{ magic, problem string }{
@@ -24,12 +25,13 @@ var signatures = []struct{ magic, problem string }{
 
 // Decode returns data as UTF-8 with "\n" line ends and no byte order marks. It
 // reads UTF-16 that has a mark, and takes bytes that are not UTF-8 as Latin-1.
-// The result may be data itself, which is never changed. Archives, other binary
-// files and HTML are errors, to which the caller adds the file's name.
-func Decode(data []byte) ([]byte, error) {
+// The result may share the memory of data, so nothing may change that afterwards.
+// Archives, other binary files and HTML are errors, to which the caller adds the
+// file's name.
+func Decode(data []byte) (string, error) {
 	for _, s := range signatures {
 		if bytes.HasPrefix(data, []byte(s.magic)) {
-			return nil, errors.New(s.problem)
+			return "", errors.New(s.problem)
 		}
 	}
 	var err error
@@ -40,10 +42,10 @@ func Decode(data []byte) ([]byte, error) {
 		data, err = fromUTF16(data, binary.BigEndian)
 	}
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	if at := bytes.IndexByte(data, 0); at >= 0 {
-		return nil, fmt.Errorf("line %d holds a NUL byte: the file is binary, damaged, or UTF-16 without a byte order mark; save it as UTF-8 text", lineAt(data, at))
+		return "", fmt.Errorf("line %d holds a NUL byte: the file is binary, damaged, or UTF-16 without a byte order mark; save it as UTF-8 text", lineAt(data, at))
 	}
 	if !utf8.Valid(data) {
 		data = fromLatin1(data)
@@ -53,9 +55,9 @@ func Decode(data []byte) ([]byte, error) {
 	data = replace(replace(data, "\r\n", "\n"), "\r", "\n")
 	data = bytes.TrimSuffix(data, []byte("\x1a")) // the end-of-file mark of DOS tools
 	if text := bytes.TrimLeft(data, " \t\n"); isMarkup(text) {
-		return nil, fmt.Errorf("line %d starts an HTML or XML page, probably the error page of a failed download; check the URL and fetch it with curl --fail", lineAt(data, len(data)-len(text)))
+		return "", fmt.Errorf("line %d starts an HTML or XML page, probably the error page of a failed download; check the URL and fetch it with curl --fail", lineAt(data, len(data)-len(text)))
 	}
-	return data, nil
+	return unsafe.String(unsafe.SliceData(data), len(data)), nil
 }
 
 func isMarkup(text []byte) bool {

@@ -17,7 +17,7 @@ func TestDecode(t *testing.T) {
 		"Z\xfcrich \x96 é":                      "Zürich – é",
 		"< 5 reports\n":                         "< 5 reports\n",
 	} {
-		if got, err := Decode([]byte(in)); string(got) != want || err != nil {
+		if got, err := Decode([]byte(in)); got != want || err != nil {
 			t.Errorf("%q: got %q, %v; want %q", in, got, err, want)
 		}
 	}
@@ -46,7 +46,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		before := bytes.Clone(data)
 		got, _ := Decode(data)
-		if !utf8.Valid(got) || bytes.ContainsAny(got, "\r\x00") || !bytes.Equal(data, before) {
+		if !utf8.ValidString(got) || strings.ContainsAny(got, "\r\x00") || !bytes.Equal(data, before) {
 			t.Fatalf("%q gave %q and became %q", before, got, data)
 		}
 	})
