@@ -51,8 +51,8 @@ http {
 // Each server has one core.
 //
 // A larger heap is collected less often, which flatters a process that holds
-// tables. So bare is a site with no policy in the same process as the guarded
-// ones, and empty is a process of its own that holds nothing.
+// tables. So beside bare, a process of its own that holds nothing, there is
+// unguarded, a site with no policy in the same process as the guarded ones.
 func BenchmarkEndToEnd(b *testing.B) {
 	testtool.Find(b, "wrk")
 	w, files := benchWorld(b), ct.New(b)
@@ -66,7 +66,7 @@ func BenchmarkEndToEnd(b *testing.B) {
 		return c.Start(config)
 	}
 	guarded := onOneCore("{" + guardedSites)
-	empty := onOneCore("{" + trustLoopback + "\n}\n:$PORT {\nrespond ok\n}")
+	bare := onOneCore("{" + trustLoopback + "\n}\n:$PORT {\nrespond ok\n}")
 	matcher := onOneCore("{" + trustLoopback + "\n}\n:$PORT {\n@listed client_ip" + formatEach(" %s", w.blocklist[:100_000]) +
 		"\nrespond @listed 403\nrespond ok\n}")
 	nginx := startNginx(b, files, w)
@@ -81,14 +81,14 @@ func BenchmarkEndToEnd(b *testing.B) {
 		}
 	}
 	interleave(b, 30, []*wrkCase{
-		{name: "server=caddy/impl=bare", pid: guarded.PID(), address: guarded.Address("PORT"), clients: unlisted},
+		{name: "server=caddy/impl=bare", pid: bare.PID(), address: bare.Address("PORT"), clients: unlisted},
 		{name: "server=nginx/impl=bare", pid: nginx, address: files.Address("PORT"), clients: unlisted},
 		{name: "server=caddy/impl=allow", pid: guarded.PID(), address: guarded.Address("PORT_ROOMY"), clients: unlisted},
 		{name: "server=nginx/impl=allow", pid: nginx, address: files.Address("PORT_ROOMY"), clients: unlisted},
 		{name: "server=caddy/impl=list", pid: guarded.PID(), address: guarded.Address("PORT_ROOMY"), clients: listed, refused: true},
 		{name: "server=nginx/impl=list", pid: nginx, address: files.Address("PORT_ROOMY"), clients: listed, refused: true},
 		{name: "server=caddy/impl=limit", pid: guarded.PID(), address: guarded.Address("PORT_SPENT"), clients: unlisted, refused: true},
-		{name: "server=caddy/impl=empty", pid: empty.PID(), address: empty.Address("PORT"), clients: unlisted},
+		{name: "server=caddy/impl=unguarded", pid: guarded.PID(), address: guarded.Address("PORT"), clients: unlisted},
 		{name: "server=caddy/impl=matcher", pid: matcher.PID(), address: matcher.Address("PORT"), clients: unlisted},
 	})
 }

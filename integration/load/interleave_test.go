@@ -39,7 +39,7 @@ func interleave[Case benchCase](b *testing.B, turns int, cases []Case) {
 			b.Run(cases[i].String(), func(b *testing.B) {
 				b.ReportMetric(float64(total.took)/float64(total.requests), "ns/op")
 				if total.allocations > 0 {
-					b.ReportMetric(float64(total.allocations/uint64(total.requests)), "allocs/op")
+					b.ReportMetric(float64(total.allocations/uint64(total.requests)), "allocs/request")
 				}
 			})
 		}

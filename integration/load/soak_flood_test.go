@@ -127,7 +127,7 @@ func TestSoakTenMillionClients(t *testing.T) {
 	}
 }
 
-// A million keys go idle while a client is being served.
+// The keys of a flood go idle while other clients are being served.
 func TestSoakReclaiming(t *testing.T) {
 	share := soak(t)
 	keys, window := int(share*1_000_000), max(int(share*20), 3)
