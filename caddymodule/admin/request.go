@@ -8,17 +8,17 @@ import (
 	"io"
 	"net/http"
 	"strings"
-)
 
-const maxBody = 1 << 20
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/adminclient"
+)
 
 // decodeBody reads exactly one JSON object, and refuses fields it does not know.
 func decodeBody[In any](r *http.Request) (in In, err error) {
-	body, err := io.ReadAll(io.LimitReader(r.Body, maxBody+1))
+	body, err := io.ReadAll(io.LimitReader(r.Body, adminclient.MaxBody+1))
 	if err != nil {
 		return in, fmt.Errorf("reading the request body: %w", err)
 	}
-	if len(body) > maxBody {
+	if len(body) > adminclient.MaxBody {
 		return in, failure(http.StatusRequestEntityTooLarge, errors.New("the request body is past the limit of 1 MiB: send less at a time"))
 	}
 	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))

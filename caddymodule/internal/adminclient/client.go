@@ -17,6 +17,9 @@ import (
 // Prefix starts the path of every route.
 const Prefix = "/guard/"
 
+// MaxBody is the most bytes that a route takes in a request.
+const MaxBody = 1 << 20
+
 // Client calls the guard routes of a running Caddy.
 type Client struct {
 	// Address is the admin endpoint, as Caddy's --address takes it.

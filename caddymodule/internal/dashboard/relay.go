@@ -10,13 +10,10 @@ import (
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/adminclient"
 )
 
-// maxRequest is the admin API's own limit.
-const maxRequest = 1 << 20
-
 // relay makes the page's call as any `caddy guard` verb would. No header
 // passes in either direction, so the session's secret goes no further.
 func relay(w http.ResponseWriter, r *http.Request, client adminclient.Client) {
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, adminclient.MaxBody))
 	if err != nil {
 		fail(w, http.StatusRequestEntityTooLarge, "the request is past the limit of 1 MiB: shorten its lists")
 		return

@@ -153,7 +153,7 @@ func TestRelaysToAUnixSocketWithoutHeaders(t *testing.T) {
 	if got.header.Get("Access-Control-Allow-Origin") != "" || got.header.Get("Content-Type") != "application/json" {
 		t.Errorf("the admin API's headers reached the page: %v", got.header)
 	}
-	if got := v.send("POST", "/guard/replay", secret, strings.Repeat(" ", maxRequest+1)); got.status != 413 {
+	if got := v.send("POST", "/guard/replay", secret, strings.Repeat(" ", adminclient.MaxBody+1)); got.status != 413 {
 		t.Errorf("an oversized request: %d %.200s", got.status, got.body)
 	}
 
