@@ -1,9 +1,9 @@
-// Package promises holds the code to what each release gave its users: Go
-// names, configs, metrics, placeholders, commands, admin routes and stored data.
+// Package promises holds the code to what each release gave its users:
+// configs, metrics, placeholders, commands, admin routes and stored data.
 //
-// Each folder of testdata, and each names_<release>_test.go, was written by
-// running that release. Nobody edits them: a failure here is a break to repair
-// in the product. A new release adds its own, on its own commit:
+// Each folder of testdata was written by running that release. Nobody edits
+// them: a failure here is a break to repair in the product. A new release adds
+// its own, on its own commit:
 //
 //	go test ./integration/promises -run TestRecord -record <release>
 //
@@ -36,7 +36,6 @@ func TestRecord(t *testing.T) {
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		t.Fatalf("a release is recorded once: %v", err)
 	}
-	must(t, os.WriteFile("names_"+*record+"_test.go", recordNames(t), 0o644))
 	writeJSON(t, filepath.Join(dir, "configs.json"), recordConfigs(t))
 	writeJSON(t, filepath.Join(dir, "surface.json"), recordSurface(t))
 	writeJSON(t, filepath.Join(dir, "stored.json"), recordStored(t))

@@ -19,6 +19,8 @@ import (
 	"github.com/caddyguard/caddy-guard/internal/redistest"
 )
 
+const module = "github.com/caddyguard/caddy-guard"
+
 // surface is the names that operators and their scripts rely on, one a line.
 type surface struct {
 	Config string   `json:"config"`
