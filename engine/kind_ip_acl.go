@@ -39,7 +39,7 @@ type IPACL struct {
 	// "longest" (the default), or "ordered", which `rules` implies.
 	Match string `json:"match,omitempty"`
 	// The verdict on an address that matches nothing: "deny" (the default)
-	// or "allow".
+	// or "allow". A list with only deny entries must set it, unless it denies "all".
 	Default string `json:"default,omitempty"`
 	// The address to judge: "client_ip" (the default); "remote_ip" for Caddy's
 	// remote address, which no forwarding header changes; or "peer" for the
@@ -196,7 +196,25 @@ func (c IPACL) Check() error {
 	if slices.Contains(c.Select, "") {
 		return optionError("select", "a path is empty: write one such as hooks, or remove it")
 	}
-	return firstError(c.Watch.check(has["file"], has["url"] || has["host"]), c.Fetch.check(has["url"], has["host"]))
+	return firstError(c.Watch.check(has["file"], has["url"] || has["host"]), c.Fetch.check(has["url"], has["host"]), c.checkDefault())
+}
+
+// checkDefault refuses a list that reads as "refuse these" and would refuse everybody.
+func (c IPACL) checkDefault() error {
+	var inline List
+	has := map[string]bool{}
+	for _, rule := range c.rules() {
+		for _, verb := range rule.verbs() {
+			verdict, _ := verb.parts()
+			has[verdict] = true
+		}
+		inline = append(inline, rule.Deny...)
+	}
+	if c.Default != "" || has["allow"] || !has["deny"] || ipacl.CoversEveryAddress(inline) {
+		return nil
+	}
+	return errors.New("it has only deny entries and no default, so it would refuse everybody: " +
+		"add `default allow` to refuse only those entries, or `default deny` if that is what you want")
 }
 
 var fileLike = regexp.MustCompile(`^(\.{0,2}/.*|.*\.(txt|csv|json|conf|list|netset|ipset))$`)

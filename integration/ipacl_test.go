@@ -35,6 +35,7 @@ func TestIPACLVerdicts(t *testing.T) {
 		ip_acl /file deny_file bad.txt
 		ip_acl /nobody {
 			deny 192.0.2.1
+			default deny
 		}`))
 	for path, verdicts := range map[string]map[string]int{
 		"/longest": {

@@ -25,7 +25,7 @@ func newConnection(t *testing.T) *layer4.Connection {
 
 func TestAPanicIsCountedAndFollowsKindAndMode(t *testing.T) {
 	list := func(mode engine.Mode) engine.Directive {
-		return engine.IPACLDirective{IPACL: engine.IPACL{IPRule: engine.IPRule{Deny: engine.List{"192.0.2.1"}}, Common: engine.Common{Mode: mode}}}
+		return engine.IPACLDirective{IPACL: engine.IPACL{IPRule: engine.IPRule{Deny: engine.List{"192.0.2.1"}}, Default: "allow", Common: engine.Common{Mode: mode}}}
 	}
 	for want, directive := range map[engine.Result]engine.Directive{
 		engine.Blocked:    list(engine.ModeEnforce),

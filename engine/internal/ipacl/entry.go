@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -51,6 +52,19 @@ func NewSet(entries []string) (*iprange.Table, error) {
 		all = append(all, ranges...)
 	}
 	return setOf(all), nil
+}
+
+// CoversEveryAddress reports whether the entries are valid and amount to "all".
+func CoversEveryAddress(entries []string) bool {
+	set, err := NewSet(entries)
+	return err == nil && slices.Equal(rangesOf(set), everyAddress)
+}
+
+func rangesOf(set *iprange.Table) (ranges []iprange.Range) {
+	for r := range set.All() {
+		ranges = append(ranges, r)
+	}
+	return ranges
 }
 
 // ParseEntry reads an address, a CIDR, address/netmask, first-last, "private"

@@ -99,7 +99,7 @@ func (c *compiled) conflicts() (first string, count int) {
 	if wanted == nil {
 		wanted = everyAddress
 	} else {
-		wanted = merged(wanted)
+		wanted = rangesOf(setOf(wanted))
 	}
 	for _, p := range c.parts {
 		if p.allow == smaller {
@@ -115,13 +115,6 @@ func (c *compiled) conflicts() (first string, count int) {
 		}
 	}
 	return first, count
-}
-
-func merged(ranges []iprange.Range) (disjoint []iprange.Range) {
-	for r := range setOf(ranges).All() {
-		disjoint = append(disjoint, r)
-	}
-	return disjoint
 }
 
 // unreachable finds the parts of an ordered list that earlier rules cover.
