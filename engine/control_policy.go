@@ -40,7 +40,7 @@ func (p controlled) State(now int64) control.State {
 	current := p.tuning.Load()
 	state := control.State{
 		Origin: p.config.common().Origin.String(), Effective: p.rules.settings(current), Configured: p.rules.settings(&p.configured),
-		Suspended: current.rejected && p.abuse != nil, Marks: p.MarksRequests(), Trouble: p.trouble(now),
+		Marks: p.MarksRequests(), Trouble: p.trouble(now),
 		Challenges: p.Challenges(), UnderLoad: p.challenge.underLoad(now),
 	}
 	p.stats.history.Sample(now, p.stats.outcomes)
@@ -97,12 +97,8 @@ func (p controlled) Try(changes Settings) (Settings, error) {
 	return p.rules.settings(tuned), nil
 }
 
-func (p controlled) Apply(changes Settings, rejected bool) {
+func (p controlled) Apply(changes Settings) {
 	tuned, _ := p.tune(changes) // the changes have passed Try
-	if rejected {
-		tuned = new(*tuned)
-		tuned.rejected = true
-	}
 	p.tuning.Store(tuned)
 }
 

@@ -44,7 +44,6 @@ const (
 	ReasonOperatorBan
 	ReasonStoreDown
 	ReasonInternalError
-	ReasonInvalidOverride
 	ReasonAddressDenied
 	ReasonInvalidAddress
 	ReasonLocationDenied
@@ -71,7 +70,6 @@ var reasonNames = [reasonCount]string{
 	ReasonOperatorBan:      control.ReasonOperatorBan,
 	ReasonStoreDown:        "store_down",
 	ReasonInternalError:    "internal_error",
-	ReasonInvalidOverride:  "invalid_override",
 	ReasonAddressDenied:    "address_denied",
 	ReasonInvalidAddress:   "invalid_address",
 	ReasonLocationDenied:   "location_denied",

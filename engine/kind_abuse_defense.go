@@ -185,10 +185,6 @@ func (a *abuseDefense) judge(ev *Event, settings *tuning, dryRun bool, d *Decisi
 		navigation := p.challenge != nil && challenge.IsNavigation(ev.Attributes)
 		replay.RecordWithTexts(p.recent, recent.Entry{Time: ev.Time, Client: ev.Client, Navigation: navigation}, ev.Attributes)
 	}
-	if settings.rejected {
-		d.Result, d.Reason = FailOpen, ReasonInvalidOverride
-		return
-	}
 	if p.exempt.covers(ev.Client) {
 		d.Result = Exempt
 		return
@@ -287,8 +283,6 @@ func (a *abuseDefense) explain(q control.Question, t *tuning, d *Decision, v *Ve
 		v.Rule = "deny_user_agent " + firstEntry(effective.DenyUserAgent, denies) + overridden(t.changes.DenyUserAgent != nil)
 	case ReasonMissingUserAgent:
 		v.Rule = "require_user_agent" + overridden(t.changes.RequireUserAgent != nil)
-	case ReasonInvalidOverride:
-		v.Rule = "a stored override is invalid: see `caddy guard status`"
 	case ReasonHoneypot:
 		v.Rule = "honeypot " + a.honeypot.Name
 	default:

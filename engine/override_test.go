@@ -141,7 +141,7 @@ func TestLoadingTouchesNoStorageAndTheFirstDecisionHasTheOverrides(t *testing.T)
 	}
 	d.want("blocked", "site", "192.0.2.1", nil)
 	d.want("allowed", "site", "192.0.2.2", nil)
-	d.want("fail_open", "shop", "192.0.2.66", nil)
+	d.want("would_block", "shop", "192.0.2.66", nil)
 	if s := d.status("site"); s.Condition != control.ConditionInvalidPolicy || !strings.Contains(s.Message, `unknown field "only_host"`) {
 		t.Errorf("site is %s: %s", s.Condition, s.Message)
 	}

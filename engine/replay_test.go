@@ -93,18 +93,10 @@ type panickingAttributes struct{}
 
 func (panickingAttributes) Attribute(*Attribute) (string, error) { panic("broken") }
 
-func TestAbuseDefenseServesOnAPanicOrAnInvalidOverride(t *testing.T) {
+func TestAbuseDefenseServesOnAPanic(t *testing.T) {
 	e, gate := abuseGate(t, AbuseDefense{Common: Common{Mode: ModeEnforce}, RequireUserAgent: true})
-	want := func(ev Event, reason Reason) {
-		t.Helper()
-		decisions, _ := gate.Decide(&ev, nil)
-		if decisions.Refusal() != nil || !slices.Contains(e.Metrics(time.Now()).Abuse, AbuseCount{"app", FailOpen, reason, 1}) {
-			t.Errorf("%s: %+v", reason, decisions)
-		}
+	decisions, _ := gate.Decide(&Event{Client: nthClient(1), Attributes: panickingAttributes{}}, nil)
+	if decisions.Refusal() != nil || !slices.Contains(e.Metrics(time.Now()).Abuse, AbuseCount{"app", FailOpen, ReasonInternalError, 1}) {
+		t.Errorf("the decisions are %+v", decisions)
 	}
-	want(Event{Client: nthClient(1), Attributes: panickingAttributes{}}, ReasonInternalError)
-	rejected := gate.policies[0].configured
-	rejected.rejected = true
-	gate.policies[0].tuning.Store(&rejected)
-	want(Event{Client: nthClient(1)}, ReasonInvalidOverride)
 }

@@ -16,8 +16,6 @@ type tuning struct {
 	quota limit.Quota
 	// denyChecks are those of an abuse_defense.
 	denyChecks *denyChecks
-	// rejected means that a stored override for this policy is invalid.
-	rejected bool
 	// changes is how this differs from the configured tuning.
 	changes Settings
 }

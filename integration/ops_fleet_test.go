@@ -144,9 +144,8 @@ func TestUnreadableOverridesAreReportedAndNeverOverwritten(t *testing.T) {
 	o.WriteFile(overridesFile, newer)
 	o.Start(ct.Site(opsPolicies, opsDirectives))
 
-	o.wantCondition("shop", "InvalidPolicy", "version 2", o.Path(overridesFile), "serves every request")
-	o.WantEach([]int{200, 200, 429}, "/", ct.From("192.0.2.66"))
-	o.WantMetric(3, "caddy_http_abuse_requests_total", "result=fail_open")
+	o.wantCondition("shop", "InvalidPolicy", "version 2", o.Path(overridesFile), "still apply")
+	o.Want(403, "/", ct.From("192.0.2.66"))
 	ban := o.override("ban", banScanner)
 	o.Want(403, "/", fromScanner)
 	if ban.State != "pending" || o.stored() != newer {
@@ -157,11 +156,31 @@ func TestUnreadableOverridesAreReportedAndNeverOverwritten(t *testing.T) {
 		t.Fatal(err)
 	}
 	o.awaitCondition("shop", "Enforcing")
-	o.Want(403, "/", ct.From("192.0.2.66"))
 	ct.Eventually(t, "the ban to be saved", func() bool { return strings.Contains(o.stored(), ban.ID) })
 }
 
-func TestInvalidStoredOverrideFailsOpenUntilItIsRemoved(t *testing.T) {
+func TestDamagedOverridesSwitchNothingOff(t *testing.T) {
+	t.Parallel()
+	o := operator{ct.New(t), t}
+	o.WriteFile(overridesFile, "")
+	o.Start(ct.Site(opsPolicies, opsDirectives))
+	o.wantCondition("shop", "InvalidPolicy", "corrupt")
+	o.Want(403, "/", ct.From("192.0.2.66"))
+	o.WantEach([]int{200, 200, 429}, "/", ct.From("192.0.2.67"))
+
+	// Damage under a running process costs it neither its config nor its overrides.
+	o.WriteFile(overridesFile, `{"version": 1}`)
+	o.awaitCondition("shop", "Enforcing")
+	o.override("ban", banScanner)
+	o.WriteFile(overridesFile, o.stored()[:40])
+	o.awaitCondition("shop", "InvalidPolicy")
+	o.Want(403, "/", ct.From("192.0.2.66"))
+	o.Want(403, "/", fromScanner)
+	o.Want(200, "/", ct.From("192.0.2.68"))
+	o.WantMetric(0, "caddy_http_abuse_requests_total", "result=fail_open")
+}
+
+func TestInvalidStoredOverrideIsReportedAndIgnored(t *testing.T) {
 	t.Parallel()
 	const invalid = `{"id":"aa","verb":"set","policy":"shop","rate":"fast","created":"2026-01-01T00:00:00Z"}`
 	o := operator{ct.New(t), t}
@@ -171,12 +190,12 @@ func TestInvalidStoredOverrideFailsOpenUntilItIsRemoved(t *testing.T) {
 
 	o.wantCondition("shop", "InvalidPolicy", `rate "fast"`, "overrides remove aa")
 	o.wantCondition("site", "Enforcing")
-	o.Want(200, "/", ct.From("192.0.2.66"))
+	o.Want(403, "/", ct.From("192.0.2.66"))
 	o.override("ban", banScanner)
 	o.wantTexts(o.stored(), invalid)
 
 	o.remove("aa")
-	o.Want(403, "/", ct.From("192.0.2.66"))
+	o.wantCondition("shop", "Enforcing")
 }
 
 func TestTwoProcessesShareOneStorage(t *testing.T) {

@@ -18,7 +18,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.policy }} on {{ $labels.instance }} served traffic that it could not judge"
-          description: A store is down, a stored override is invalid, or there was an internal fault. Caddy's log says which.
+          description: A store is down, or there was an internal fault. Caddy's log says which.
 
       - alert: GuardFileStale
         expr: caddy_guard_source_stale == 1

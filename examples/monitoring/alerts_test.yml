@@ -37,7 +37,7 @@ tests:
           - exp_labels: {severity: warning, instance: a, policy: api}
             exp_annotations:
               summary: api on a served traffic that it could not judge
-              description: A store is down, a stored override is invalid, or there was an internal fault. Caddy's log says which.
+              description: A store is down, or there was an internal fault. Caddy's log says which.
       - alertname: GuardFailingOpen
         eval_time: 10m
 

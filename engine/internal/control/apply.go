@@ -19,8 +19,7 @@ import (
 type applied struct {
 	generation uint64
 	// overrides are oldest first, and active, unused or invalid.
-	overrides  []OverrideStatus
-	unreadable string
+	overrides []OverrideStatus
 	// changes is how each policy differs from its config, by name.
 	changes map[string]setting.Settings
 }
@@ -37,14 +36,14 @@ func (c *Control) apply(now time.Time) (applied, ledger.Snapshot) {
 		return c.applied, snapshot
 	}
 
-	build := overrideBuilder{policies: c.policies(), changes: map[string]setting.Settings{}, rejected: map[string]bool{}}
-	next := applied{generation: snapshot.Generation, unreadable: snapshot.Unreadable, changes: build.changes}
+	build := overrideBuilder{policies: c.policies(), changes: map[string]setting.Settings{}}
+	next := applied{generation: snapshot.Generation, changes: build.changes}
 	for _, entry := range snapshot.Overrides {
 		next.overrides = append(next.overrides, build.add(entry))
 	}
 	c.inForce.Store(build.inForce())
 	for _, p := range build.policies {
-		p.Apply(build.changes[p.Name], snapshot.Unreadable != "" || build.rejected[p.Name])
+		p.Apply(build.changes[p.Name])
 	}
 	c.shared.journal.note(c.host.Log, next, now)
 	c.applied = next
@@ -57,8 +56,6 @@ type overrideBuilder struct {
 	banned, exempt []string
 	exemptKeys     map[limit.Key]struct{}
 	changes        map[string]setting.Settings
-	// rejected holds the policies that an invalid override names.
-	rejected map[string]bool
 	// byPolicy builds what holds for one policy, which alone has tiers and keys.
 	byPolicy map[string]*overrideBuilder
 	tiers    map[string]limit.Quota
@@ -80,7 +77,6 @@ func (b *overrideBuilder) add(entry ledger.Entry) OverrideStatus {
 		status.State, status.Message = stateUnused, "this node has no policy of that name"
 	case err != nil:
 		status.State, status.Message = stateInvalid, fmt.Sprintf("%.400s", strings.TrimPrefix(err.Error(), "json: "))
-		b.rejected[entry.Policy] = true
 	}
 	return status
 }

@@ -27,9 +27,8 @@ type Policy interface {
 	Try(changes setting.Settings) (effective setting.Settings, err error)
 	// TryFor compiles the rate of a tier, or with none of a key, and spells the tier as events do.
 	TryFor(tier string, changes setting.Settings) (spelled string, quota limit.Quota, err error)
-	// Apply puts changes in force that passed Try. rejected means that another
-	// override for the policy is invalid.
-	Apply(changes setting.Settings, rejected bool)
+	// Apply puts changes in force that passed Try.
+	Apply(changes setting.Settings)
 }
 
 // Facts are what a config says of a policy.
@@ -59,8 +58,6 @@ type Facts struct {
 type State struct {
 	Origin                string
 	Effective, Configured setting.Settings
-	// Suspended means that it serves everyone until an invalid override is removed.
-	Suspended bool
 	// Marks means that it tells the upstream of an objection, and serves.
 	Marks   bool
 	Trouble Trouble

@@ -92,8 +92,8 @@ func (c *Control) overview(now time.Time) overview {
 			view.pending[o.Policy] = fmt.Sprintf("Override %s is in force on this node, but has not reached %s yet.", o.ID, unsent.Replica)
 		}
 	}
-	if view.unreadable != "" {
-		view.invalid[""] = strings.ToUpper(view.unreadable[:1]) + view.unreadable[1:] + "."
+	if unreadable := c.shared.ledger.Unreadable(); unreadable != "" {
+		view.invalid[""] = strings.ToUpper(unreadable[:1]) + unreadable[1:] + "."
 	}
 	for _, p := range c.policies() {
 		for _, entry := range p.Exempt {
@@ -118,10 +118,7 @@ func (p policy) status(view overview, state *State) PolicyStatus {
 
 func (p policy) condition(view overview, state *State) (Condition, string) {
 	if cause := cmp.Or(view.invalid[p.Name], view.invalid[""]); cause != "" {
-		if state.Suspended {
-			return ConditionInvalidPolicy, cause + " Until then it serves every request."
-		}
-		return ConditionInvalidPolicy, cause + " Its other settings still apply."
+		return ConditionInvalidPolicy, cause + " The config and the other overrides still apply."
 	}
 	if cause := cmp.Or(view.pending[p.Name], view.pending[""]); cause != "" {
 		return ConditionPending, cause

@@ -21,7 +21,7 @@ type Ledger struct {
 	mu         sync.Mutex
 	document   document
 	nextExpiry time.Time
-	// generation counts the changes of the document and of its readability.
+	// generation counts the changes of the document.
 	generation uint64
 	changed    chan struct{}
 	links      [placeCount]link
@@ -42,9 +42,6 @@ type Snapshot struct {
 	Generation uint64
 	// Overrides and Resets are oldest first, and must not be changed.
 	Overrides, Resets []Entry
-	// Unreadable, if not empty, says which replica holds a document that
-	// cannot be read, and what to do about it.
-	Unreadable string
 	// NextExpiry is zero if nothing expires.
 	NextExpiry time.Time
 	// Changed is closed when the ledger changes, other than by time passing.
@@ -56,16 +53,10 @@ func (l *Ledger) Snapshot(now time.Time) Snapshot {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.expire(now)
-	s := Snapshot{
+	return Snapshot{
 		Generation: l.generation, Overrides: l.document.overrides, Resets: l.document.resets,
 		NextExpiry: l.nextExpiry, Changed: l.changed,
 	}
-	for i := range l.links {
-		if s.Unreadable == "" {
-			s.Unreadable = l.links[i].unreadable
-		}
-	}
-	return s
 }
 
 // Change is one step of an operator. All its parts are optional.
@@ -108,12 +99,8 @@ func (l *Ledger) expire(now time.Time) {
 func (l *Ledger) adopt(next document) {
 	if !next.equal(l.document) {
 		l.document, l.nextExpiry = next, next.nextExpiry()
-		l.announce()
+		l.generation++
+		close(l.changed)
+		l.changed = make(chan struct{})
 	}
-}
-
-func (l *Ledger) announce() {
-	l.generation++
-	close(l.changed)
-	l.changed = make(chan struct{})
 }

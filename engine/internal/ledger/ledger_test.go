@@ -167,13 +167,13 @@ func TestUnreadableDocumentsAreLeftAlone(t *testing.T) {
 		disk.put(doc)
 		apply(t, l, override("kept", 0))
 		l.Sync(t.Context(), Storage, disk, noon)
-		if got := l.Snapshot(noon).Unreadable; !strings.Contains(got, want) || disk.writes != 1 || len(l.Backlog().Overrides) != 1 {
+		if got := l.Unreadable(); !strings.Contains(got, want) || disk.writes != 1 || len(l.Backlog().Overrides) != 1 {
 			t.Errorf("%q: unreadable is %q after %d writes; want %q, no new write and a backlog", doc, got, disk.writes, want)
 		}
 
 		disk.doc, disk.revision = nil, 0
 		l.Sync(t.Context(), Storage, disk, noon)
-		if l.Snapshot(noon).Unreadable != "" || !strings.Contains(string(disk.doc), "kept") {
+		if l.Unreadable() != "" || !strings.Contains(string(disk.doc), "kept") {
 			t.Errorf("%q: after its deletion the copy holds %s", doc, disk.doc)
 		}
 	}

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -94,18 +95,8 @@ func (l *Ledger) Forget(place Place) {
 }
 
 func (l *Ledger) relink(place Place, name string) {
-	link := &l.links[place]
-	if link.name == name {
-		return
-	}
-	l.setUnreadable(link, "")
-	link.linkState = linkState{name: name}
-}
-
-func (l *Ledger) setUnreadable(link *link, why string) {
-	if link.unreadable != why {
-		link.unreadable = why
-		l.announce()
+	if link := &l.links[place]; link.name != name {
+		link.linkState = linkState{name: name}
 	}
 }
 
@@ -160,8 +151,7 @@ func (l *Ledger) read(ctx context.Context, place Place, r Replica, now time.Time
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	link.revision = revision
-	l.setUnreadable(link, unreadable)
+	link.revision, link.unreadable = revision, unreadable
 	if unreadable != "" || revision == 0 && link.seen.equal(document{}) {
 		return nil
 	}
@@ -182,6 +172,14 @@ func (l *Ledger) toWrite(place Place, now time.Time) (next document, revision ui
 	}
 	link.agreed, link.agreedAt = !l.document.addsTo(link.seen), l.generation
 	return l.document, link.revision, !link.agreed
+}
+
+// Unreadable says which replica holds a document that cannot be read, and what to
+// do about it. It is empty if none does.
+func (l *Ledger) Unreadable() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return cmp.Or(l.links[Storage].unreadable, l.links[Fleet].unreadable)
 }
 
 // Problems says what is wrong with each replica that is not sound.
