@@ -13,10 +13,13 @@ import (
 )
 
 const (
-	// maxListed is how many bans a message has in full, and maxPolicies how many
-	// policies its text counts them by.
-	maxListed   = 10
-	maxPolicies = 10
+	// maxListed is how many bans a message has in full.
+	maxListed = 10
+	// maxText is the most that Discord takes. With maxCounts for the counts by
+	// policy and maxSpan for each name or request, the first ban always fits.
+	maxText   = 2000
+	maxCounts = 600
+	maxSpan   = 240
 )
 
 // summary is the bans that have yet to be told.
@@ -52,10 +55,12 @@ func (s summary) join(later summary) summary {
 	return s
 }
 
-// message is what is posted. Chat services show Text and pass over the rest, so
-// no other field may have a name that they use, such as "type" or "channel".
+// message is what is posted. Discord shows Content, and the other chat services
+// Text. They pass over the rest, so no other field may have a name that they use,
+// such as "type" or "channel".
 type message struct {
 	Text     string         `json:"text"`
+	Content  string         `json:"content"`
 	Event    string         `json:"event"`
 	Node     string         `json:"node"`
 	Count    int            `json:"count"`
@@ -65,27 +70,45 @@ type message struct {
 
 func (s summary) message() message {
 	node, _ := os.Hostname() // the name is only a courtesy
-	m := message{Event: "guard_ban", Node: node, Count: s.count, Policies: s.byPolicy, Bans: s.listed}
+	text := s.text(node)
+	return message{Text: text, Content: text, Event: "guard_ban", Node: node, Count: s.count, Policies: s.byPolicy, Bans: s.listed}
+}
+
+func (s summary) text(node string) string {
 	if s.count == 1 {
-		m.Text = fmt.Sprintf("caddy-guard on %s banned %s", inert(node), describe(s.listed[0]))
-		return m
+		return fmt.Sprintf("caddy-guard on %s banned %s", inert(node), describe(s.listed[0]))
 	}
+	text := fmt.Sprintf("caddy-guard on %s made %d bans: %s", inert(node), s.count, s.counts())
+	more := func(listed int) string {
+		if listed == s.count {
+			return ""
+		}
+		return fmt.Sprintf("\nand %d more: `caddy guard bans` lists them", s.count-listed)
+	}
+	for i, b := range s.listed {
+		line := "\n• " + describe(b)
+		if len(text)+len(line)+len(more(i+1)) > maxText {
+			return text + more(i)
+		}
+		text += line
+	}
+	return text + more(len(s.listed))
+}
+
+// counts says how many bans each policy made.
+func (s summary) counts() string {
 	var counts []string
+	length := 0
 	for _, policy := range slices.Sorted(maps.Keys(s.byPolicy)) {
-		counts = append(counts, fmt.Sprintf("%d by %s", s.byPolicy[policy], inert(policy)))
+		count := fmt.Sprintf("%d by %s", s.byPolicy[policy], inert(policy))
+		length += len(count + ", ")
+		if length > maxCounts {
+			counts = append(counts, "and others")
+			break
+		}
+		counts = append(counts, count)
 	}
-	if len(counts) > maxPolicies {
-		counts = append(counts[:maxPolicies], "and others")
-	}
-	lines := []string{fmt.Sprintf("caddy-guard on %s made %d bans: %s", inert(node), s.count, strings.Join(counts, ", "))}
-	for _, b := range s.listed {
-		lines = append(lines, "• "+describe(b))
-	}
-	if more := s.count - len(s.listed); more > 0 {
-		lines = append(lines, fmt.Sprintf("and %d more: `caddy guard bans` lists them", more))
-	}
-	m.Text = strings.Join(lines, "\n")
-	return m
+	return strings.Join(counts, ", ")
 }
 
 func describe(b bans.Shown) string {
@@ -116,6 +139,8 @@ func inert(text string) string {
 	out := []byte{'`'}
 	for i, c := range []byte(text) {
 		switch {
+		case len(out) > maxSpan:
+			return string(out) + "…`"
 		case c == '.' && i > 0 && text[i-1] != '/':
 			out = append(out, "[.]"...)
 		case isWord(c) || c == '.' || c == '/':

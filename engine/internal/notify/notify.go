@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"slices"
 	"sync"
 	"time"
 
@@ -143,6 +144,12 @@ func (w *Webhook) post(m message) error {
 	}
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("User-Agent", "caddy-guard")
+	// ntfy shows a JSON body as it is, unless it is given a template. These headers
+	// would win over a template that the operator wrote in the URL.
+	if !slices.ContainsFunc([]string{"template", "tpl", "x-template"}, w.url.Query().Has) {
+		request.Header.Set("X-Template", "yes")
+		request.Header.Set("X-Message", "{{.text}}")
+	}
 	response, err := client.Do(request)
 	if err != nil {
 		return withoutURL(err)

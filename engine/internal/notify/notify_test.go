@@ -3,6 +3,7 @@ package notify
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
@@ -102,6 +103,21 @@ func TestErrorsKeepTheURLSecret(t *testing.T) {
 	for _, err := range []error{w.post(message{}), noScheme, malformed} {
 		if err == nil || strings.Contains(err.Error(), "SECRET") {
 			t.Errorf("the error is %v", err)
+		}
+	}
+}
+
+func TestTheLongestTextFitsDiscordAndCountsWhatItLeavesOut(t *testing.T) {
+	long := strings.Repeat("<", 300)
+	var s summary
+	for i := range 40 {
+		ban := probe(long, long)
+		ban.Policy = fmt.Sprint(i, long)
+		s.add(ban, time.Now())
+		text := s.text(long)
+		listed := strings.Count(text, "203.0.113.7")
+		if len(text) > maxText || listed == 0 || listed < s.count && !strings.Contains(text, fmt.Sprintf("and %d more", s.count-listed)) {
+			t.Fatalf("%d bans make %d bytes:\n%s", s.count, len(text), text)
 		}
 	}
 }
