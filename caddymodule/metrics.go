@@ -32,7 +32,7 @@ var (
 		"Events that hold a concurrency slot in this process.", "policy")
 	limiterFull = newMetric(prometheus.GaugeValue, "caddy_guard_rate_limit_table_full",
 		"1 if a limiter's table or store has lacked room in the last minute.", "policy")
-	bansRunning = newMetric(prometheus.GaugeValue, "caddy_guard_bans",
+	bansRunning = newMetric(prometheus.GaugeValue, "caddy_guard_bans_running",
 		"Bans of each limiter that are running, wherever they were earned.", "policy", "mode")
 	bansTotal = newMetric(prometheus.CounterValue, "caddy_guard_bans_total",
 		"Bans that were earned in this process.", "policy", "mode")

@@ -141,7 +141,7 @@ func TestOneProbeBansEverywhere(t *testing.T) {
 	o.run("explain "+scanner+" --url "+o.WithPorts(otherSite), scanner+" is banned everywhere by trap.")
 	o.run("explain "+bystander, "Not judged without a URL: brief, trap")
 	o.run("status", "Bans: 3 running")
-	o.WantMetric(1, "caddy_guard_bans", "policy=trap", "mode=enforce")
+	o.WantMetric(1, "caddy_guard_bans_running", "policy=trap", "mode=enforce")
 	o.WantMetric(2, "caddy_guard_bans_total", "policy=brief", "mode=enforce")
 
 	// Each emergency verb lets the client in.

@@ -88,7 +88,7 @@ const fullSites = "{" + trustLoopback + `
 func startFull(b *testing.B, w *world) *server {
 	s := startCaddy(b, w, fullSites)
 	wantStatus(b, http.StatusTooManyRequests, s.Address("PORT_TRAP"), "/", w.scanners)
-	s.WantMetric(benchClients, "caddy_guard_bans", "mode=enforce")
+	s.WantMetric(benchClients, "caddy_guard_bans_running", "mode=enforce")
 	return s.fill(b, w, "PORT_ROOMY")
 }
 

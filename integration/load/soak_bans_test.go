@@ -51,7 +51,7 @@ func TestSoakBans(t *testing.T) {
 	const trap, site = "rate_limit trap 0/s {\nban 1h everywhere\n}\n", "rate_limit /.env trap"
 	alone := ct.Site(trap, site)
 	shared := ct.Site(trap+"store default redis "+redistest.Start(t, redistest.Options{}).URL(), site)
-	running := func(c *ct.Caddy) int { return int(c.Metric("caddy_guard_bans", "mode=enforce")) }
+	running := func(c *ct.Caddy) int { return int(c.Metric("caddy_guard_bans_running", "mode=enforce")) }
 	timed := func(what string, c *ct.Caddy, work func()) {
 		began := time.Now()
 		work()
