@@ -34,15 +34,17 @@ func TestReleasedConfigsGiveTheSameVerdicts(t *testing.T) {
 		}
 		box := newSandbox(t)
 		for _, config := range configs {
+			config.JSON = upgraded(config.JSON)
 			forms := map[string]string{"its released JSON": config.JSON}
 			if config.Caddyfile != "" {
+				config.Caddyfile = upgraded(config.Caddyfile)
 				if adapted := adapt(t, config); adapted != config.JSON {
 					forms["its Caddyfile"] = adapted
 				}
 			}
 			for form, text := range forms {
 				got := box.verdicts(t, config, text)
-				if lost := missing(config.Verdicts, got); lost != nil {
+				if lost := broken(config.Name+": ", config.Verdicts, got); len(lost) > 0 {
 					t.Errorf("%s, from %s, gave\n\t%s\nand now gives\n\t%s", config.Name, form,
 						strings.Join(lost, "\n\t"), strings.Join(missing(got, config.Verdicts), "\n\t"))
 				}
@@ -89,7 +91,7 @@ func examples(t *testing.T) (configs []releasedConfig) {
 	return configs
 }
 
-func recordConfigs(t *testing.T) []releasedConfig {
+func recordConfigs(t *testing.T) (recorded []releasedConfig) {
 	configs := examples(t)
 	fenced := regexp.MustCompile("(?ms)^```caddyfile\n(.*?)^```")
 	for _, page := range projectFiles(t, "README.md", "docs/*.md") {
@@ -98,14 +100,18 @@ func recordConfigs(t *testing.T) []releasedConfig {
 		}
 	}
 	box := newSandbox(t)
-	for i := range configs {
-		config := &configs[i]
+	for _, config := range configs {
 		if config.Caddyfile != "" {
-			config.JSON = adapt(t, *config)
+			config.JSON = adapt(t, config)
 		}
-		config.Verdicts = box.verdicts(t, *config, config.JSON)
+		if _, _, err := box.tryLoad(t, config, config.JSON); err != nil {
+			t.Logf("%s is left out, as it does not load by itself: %v", config.Name, err)
+			continue
+		}
+		config.Verdicts = box.verdicts(t, config, config.JSON)
+		recorded = append(recorded, config)
 	}
-	return configs
+	return recorded
 }
 
 // listenAddress differs with each run, and is in the names of some inline policies.

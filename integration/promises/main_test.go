@@ -2,14 +2,14 @@
 // configs, metrics, placeholders, commands, admin routes and stored data.
 //
 // Each folder of testdata was written by running that release. Nobody edits
-// them: a failure here is a break to repair in the product. A new release adds
-// its own, on its own commit:
+// them: a failure here is a break to repair in the product or, if users gain by
+// it, to list in breaks_test.go. A new release adds its own, on its own commit:
 //
 //	go test ./integration/promises -run TestRecord -record <release>
 //
 // Before that, add what is new in it to surfaceConfig and storedScenario. The
-// older folders carry their own copies of both. A new key layout also needs
-// its own case in [storedKey.restore].
+// older folders carry their own copies of both. A new format also needs its
+// own case in stored_times_test.go.
 package promises
 
 import (
@@ -36,9 +36,9 @@ func TestRecord(t *testing.T) {
 	if err := os.Mkdir(dir, 0o755); err != nil {
 		t.Fatalf("a release is recorded once: %v", err)
 	}
-	writeJSON(t, filepath.Join(dir, "configs.json"), recordConfigs(t))
-	writeJSON(t, filepath.Join(dir, "surface.json"), recordSurface(t))
 	writeJSON(t, filepath.Join(dir, "stored.json"), recordStored(t))
+	writeJSON(t, filepath.Join(dir, "surface.json"), recordSurface(t))
+	writeJSON(t, filepath.Join(dir, "configs.json"), recordConfigs(t))
 }
 
 // eachRelease runs a check on every release's fixture of that name.

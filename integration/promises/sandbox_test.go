@@ -40,6 +40,7 @@ var (
 	fetchedList = regexp.MustCompile(`"(allow|deny)_(url|host)":\s*\[[^\]]*\]`)
 	fetchedFile = regexp.MustCompile(`"path":\s*"https://[^"]*"`)
 	fetchOption = regexp.MustCompile(`"select":\s*\[("(\\.|[^"\\])*",?\s*)*\]|"url_header":\s*\{("[^"]*":\s*\["[^"]*"\],?\s*)*\}`)
+	webhooks    = regexp.MustCompile(`"notify":\s*\[[^\]]*\]`)
 	outsideURL  = regexp.MustCompile(`"(\w+_url|file|path|notify)":\s*\[?"(https://|\{env)[^"]*`)
 	dialField   = regexp.MustCompile(`("dial":\s*\[?"(?:udp/)?)[^"]*`)
 )
@@ -56,6 +57,7 @@ func newSandbox(t *testing.T) *sandbox {
 	s := &sandbox{Caddy: ct.Start(t, emptyConfig), upstream: upstream.Listener.Addr().String(), redis: redistest.Start(t, redistest.Options{})}
 	s.ExpectError(`"logger":"layer4`) // an HTTP request is no PROXY header
 	s.ExpectError("store is down")
+	s.ExpectError("has no guard policy") // a block of the manual may define only a store
 
 	// One database stands in for all, so its records have every layout that is asked for.
 	database := mmdbtest.Countries(map[string]string{"192.0.2.0/24": "US-TX", "198.51.100.0/24": "AQ", "2001:db8::/32": "DE"})
@@ -71,6 +73,14 @@ func newSandbox(t *testing.T) *sandbox {
 // load starts a config with no state, and returns the ports of its HTTP servers
 // and of its layer4 TCP listeners.
 func (s *sandbox) load(t *testing.T, released releasedConfig, text string) (sites, streams []int) {
+	sites, streams, err := s.tryLoad(t, released, text)
+	if err != nil {
+		t.Fatalf("%s no longer loads: %v", released.Name, err)
+	}
+	return sites, streams
+}
+
+func (s *sandbox) tryLoad(t *testing.T, released releasedConfig, text string) (sites, streams []int, err error) {
 	s.Reload(emptyConfig)
 	s.redis.Do("FLUSHALL")
 	s.loads++
@@ -79,6 +89,7 @@ func (s *sandbox) load(t *testing.T, released releasedConfig, text string) (site
 	text = fetchedList.ReplaceAllString(text, `"${1}_url":["http://`+s.upstream+`/published-list"]`)
 	text = fetchedFile.ReplaceAllString(text, `"path":"places.mmdb"`)
 	text = fetchOption.ReplaceAllString(text, `"url_header":null`)
+	text = webhooks.ReplaceAllString(text, `"notify":["http://`+s.upstream+`/webhook"]`)
 	if outside := outsideURL.FindString(text); outside != "" {
 		t.Fatalf("%s would connect to the outside: replace %s in the sandbox", released.Name, outside)
 	}
@@ -127,10 +138,7 @@ func (s *sandbox) load(t *testing.T, released releasedConfig, text string) (site
 	}
 	confined, err := json.Marshal(config)
 	must(t, err)
-	if err := s.Load(string(confined)); err != nil {
-		t.Fatalf("%s no longer loads: %v", released.Name, err)
-	}
-	return sites, streams
+	return sites, streams, s.Load(string(confined))
 }
 
 // members returns the objects in one field of an app, in the order of their names.

@@ -63,7 +63,7 @@ var surfaceConfig = ct.Site(`
 
 func TestReleasedNamesStillExist(t *testing.T) {
 	eachRelease(t, "surface.json", func(t *testing.T, released surface) {
-		for _, name := range missing(released.Names, surfaceNames(t, released.Config)) {
+		for _, name := range broken("", released.Names, surfaceNames(t, upgraded(released.Config))) {
 			t.Errorf("gone or changed: %s", name)
 		}
 	})
