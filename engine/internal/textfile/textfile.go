@@ -36,7 +36,6 @@ var notUTF8 = runes.Predicate(func(r rune) bool { return r == utf8.RuneError })
 // Decode returns data as UTF-8 with "\n" line ends and no byte order marks. It
 // reads UTF-16 that has a mark, and takes each byte that is not UTF-8 as Windows-1252,
 // since a list that is joined from several sources may hold both.
-// The result may share the memory of data, so nothing may change that afterwards.
 // Binary files and HTML are errors, to which the caller adds the
 // file's name.
 func Decode(data []byte) (string, error) {
@@ -45,14 +44,11 @@ func Decode(data []byte) (string, error) {
 			return "", errors.New(s.problem)
 		}
 	}
-	// The call would leave valid UTF-8 as it is, and is slow enough to show in the load of a large list.
-	if !utf8.Valid(data) {
-		// These decoders replace what they cannot read, and so do not fail.
-		data, _, _ = transform.Bytes(transform.Chain(
-			unicode.BOMOverride(transform.Nop),
-			runes.If(notUTF8, charmap.Windows1252.NewDecoder(), unicode.UTF8.NewDecoder()),
-		), data)
-	}
+	// These decoders replace what they cannot read, and so do not fail.
+	data, _, _ = transform.Bytes(transform.Chain(
+		unicode.BOMOverride(transform.Nop),
+		runes.If(notUTF8, charmap.Windows1252.NewDecoder(), unicode.UTF8.NewDecoder()),
+	), data)
 	if at := bytes.IndexByte(data, 0); at >= 0 {
 		return "", fmt.Errorf("line %d holds a NUL byte: the file is binary, damaged, or UTF-16 without a byte order mark; save it as UTF-8 text", lineAt(data, at))
 	}
