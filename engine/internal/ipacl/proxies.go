@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"go4.org/netipx"
+
 	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 )
 
@@ -58,7 +60,7 @@ func (p *Proxies) update(l *List) error {
 	next.table = allowed.Table()
 	var share4, share6 float64
 	for r := range next.table.All() {
-		for prefix := range r.Prefixes() {
+		for _, prefix := range netipx.IPRangeFrom(r.First, r.Last).Prefixes() {
 			next.prefixes = append(next.prefixes, prefix)
 			if prefix.Addr().Is4() {
 				share4 += math.Ldexp(1, -prefix.Bits())

@@ -5,7 +5,6 @@ package iprange
 
 import (
 	"encoding/binary"
-	"iter"
 	"math"
 	"math/bits"
 	"net/netip"
@@ -112,32 +111,3 @@ func (u uint128) next() uint128 {
 }
 
 func (u uint128) previous() uint128 { return u.minus(uint128{0, 1}) }
-
-// Prefixes yields the fewest prefixes that make up r.
-func (r Range) Prefixes() iter.Seq[netip.Prefix] {
-	return func(yield func(netip.Prefix) bool) {
-		for first := r.First; first.IsValid() && !r.Last.Less(first); {
-			p := netip.PrefixFrom(first, first.BitLen())
-			for p.Bits() > 0 {
-				wider := netip.PrefixFrom(first, p.Bits()-1)
-				if wider != wider.Masked() || r.Last.Less(lastOf(wider)) {
-					break
-				}
-				p = wider
-			}
-			if !yield(p) {
-				return
-			}
-			first = lastOf(p).Next()
-		}
-	}
-}
-
-// lastOf keeps the family of p, even where that is IPv4-mapped.
-func lastOf(p netip.Prefix) netip.Addr {
-	last := FromPrefix(p).Last
-	if p.Addr().Is6() {
-		return netip.AddrFrom16(last.As16())
-	}
-	return last
-}
