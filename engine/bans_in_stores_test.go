@@ -8,8 +8,7 @@ import (
 	"github.com/caddyguard/caddy-guard/internal/redistest"
 )
 
-// Nodes with no store named default share their buckets and not their tables, as
-// a node of the first release does.
+// Nodes with no store named default share their buckets and not their tables.
 func TestABanThatOnlyTheStoreHasIsListedAndLifted(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, redistest.Options{})

@@ -55,8 +55,7 @@ func (c RateLimit) persists() bool {
 // outlastsLimit reports whether counts stay when the rate's number changes.
 func (c RateLimit) outlastsLimit() bool { return c.persists() || c.algorithm() == fixedWindow }
 
-// keepsWindows reports whether a key has a count for each window. Other limiters
-// share their keys in a store with the first release, which has room for one.
+// keepsWindows reports whether a key has a count for each window.
 func (c RateLimit) keepsWindows() bool { return c.outlastsLimit() || c.RateFrom != "" }
 
 // openWindows tells the cores of a limiter that is open which windows they keep.

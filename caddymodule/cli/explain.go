@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -67,7 +66,7 @@ note names the flag that supplies it.`,
 }
 
 func showExplanation(w io.Writer, e engine.Explanation) {
-	fmt.Fprintln(w, safe(cmp.Or(e.Summary, "The running Caddy is of an earlier release, which gives only each policy's verdict.")))
+	fmt.Fprintln(w, safe(e.Summary))
 	if e.URL != "" {
 		fmt.Fprintln(w, safe("Request: "+e.Method+" "+e.URL))
 	}

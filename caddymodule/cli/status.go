@@ -204,10 +204,7 @@ func showStores(w io.Writer, stores []engine.StoreStatus, now time.Time) {
 		if store.Up {
 			state = "up"
 		}
-		var keys string
-		if store.MaxKeys > 0 { // the first release does not count them
-			keys = fmt.Sprintf("%d/%d", store.Keys, store.MaxKeys)
-		}
+		keys := fmt.Sprintf("%d/%d", store.Keys, store.MaxKeys)
 		if store.Full {
 			keys += " (full)"
 		}

@@ -4,7 +4,6 @@ package adminclient
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -45,11 +44,7 @@ func (c Client) Call(method, path string, body []byte) ([]byte, error) {
 	// Caddy's helper makes a new transport each time, so a kept connection would leak.
 	response, err := caddycmd.AdminAPIRequest(c.Address, method, Prefix+path, http.Header{"Connection": {"close"}}, content)
 	if err != nil {
-		err = c.explain(err)
-		if refusal, ok := errors.AsType[*Error](err); ok && unknownName.MatchString(refusal.Message) {
-			return c.callOlder(path, refusal)
-		}
-		return nil, err
+		return nil, c.explain(err)
 	}
 	defer response.Body.Close()
 	return io.ReadAll(response.Body)

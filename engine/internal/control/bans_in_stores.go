@@ -12,8 +12,8 @@ import (
 )
 
 // bansOnlyInStores returns the bans that are in a limiter's bucket and not in the
-// table: those of the first release, and of nodes that share no table with this
-// one. A store cannot list them, so it is asked about the keys that it has refused
+// table, such as those of nodes that share no table with this one.
+// A store cannot list them, so it is asked about the keys that it has refused
 // here and about the one that the filter names.
 //
 // They are not entered in the table, where they would outlast a refund or a reset

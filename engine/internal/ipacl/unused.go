@@ -76,7 +76,7 @@ func applyLength(ranges []iprange.Range, cells []string) ([]iprange.Range, error
 }
 
 // checkUnused refuses a row that holds an address which its entries do not. An
-// address inside a sentence is a note and gets a warning, as the first release read such files.
+// address inside a sentence is a note and gets a warning.
 func (r *lineReader) checkUnused(cells, names []string) error {
 	next := 0 // entries come in the order of the row
 	isUsed := func(addr netip.Addr) bool {

@@ -11,15 +11,14 @@ import (
 	"github.com/caddyguard/caddy-guard/internal/version"
 )
 
-// layoutVersion changes whenever a key's name or value changes its meaning, so
-// that nodes of two releases never misread each other. What an earlier layout
-// holds must then be migrated: no release may lose counts or bans.
+// layoutVersion changes whenever a key's name or value changes its meaning. What
+// an earlier layout holds must then be migrated: no release may lose counts or bans.
 const layoutVersion = version.RedisKeys
 
 // The letter after a key's tag says what it holds.
 const (
-	// bucketKinds is indexed by limit.Algorithm. The two windows read each other's
-	// values, which lets a fleet keep its limits while its default changes.
+	// bucketKinds is indexed by limit.Algorithm. The two windows share a letter,
+	// so that the default goes on from what was stored when it was the sliding window.
 	bucketKinds = "wtlwf"
 	slotsKind   = 's'
 	lineKind    = 'q'

@@ -1,7 +1,6 @@
 package redisstore
 
 import (
-	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -69,54 +68,5 @@ func TestThePacedWindowGoesOnFromASlidingWindowOfLayoutV1(t *testing.T) {
 	c.Key.Lo = 1
 	if got := expect(t, 0, c, limit.Banned); got.Wait != 100*time.Hour-55*time.Second {
 		t.Errorf("the ban has %s to run", got.Wait)
-	}
-}
-
-// A fleet in the middle of an upgrade counts one key both ways.
-func TestBothWindowsShareOneLimit(t *testing.T) {
-	t.Parallel()
-	const events, windows, triesPerWindow = 10, 12, 25
-	server := redistest.Start(t, redistest.Options{})
-	b := newClockedBackend(t, Options{URL: server.URL()})
-	limiters := []*limit.Limiter{b.limiter("api", limit.SlidingWindow), b.limiter("api", limit.PacedWindow)}
-	for seed := range uint64(4) {
-		random, admitted := rand.New(rand.NewPCG(seed, 0)), 0
-		for try := range windows * triesPerWindow {
-			// Some windows are quiet but for their first and last tries.
-			if step := try % triesPerWindow; try/triesPerWindow%4 == 2 && step > 0 && step < 20 {
-				continue
-			}
-			now := layoutV1Time + time.Duration(seed)*time.Hour + time.Duration(try)*time.Minute/triesPerWindow
-			b.SetTime(int64(now))
-			c := limit.Charge{Limiter: limiters[random.IntN(2)], Quota: limit.Quota{Events: events, Window: time.Minute}, Cost: 1}
-			if takeAt(now, c).Verdict == limit.Within {
-				admitted++
-			}
-		}
-		if admitted > events*windows || admitted < events*windows*3/4 {
-			t.Errorf("seed %d: admitted %d events in %d windows of %d", seed, admitted, windows, events)
-		}
-		// The value keeps the one length that the first release accepts.
-		if length := server.Int("STRLEN", b.namespace.bucketKey(limiters[1], limit.Key{})); length != 34 {
-			t.Errorf("the value has %d bytes", length)
-		}
-	}
-}
-
-func TestAPacedWindowLeavesASlidingOneTheWholeLimit(t *testing.T) {
-	t.Parallel()
-	b := newClockedBackend(t, Options{URL: redistest.Start(t, redistest.Options{}).URL()})
-	// A slot takes the charge off the script's short path.
-	for slots := range int64(2) {
-		c := limit.Charge{Limiter: b.limiter("api", limit.PacedWindow), Quota: limit.Quota{Events: 20, Window: time.Minute}, Cost: 1}
-		c.Key.Lo, c.Limiter.Concurrent = uint64(slots), 5*slots
-		for _, at := range []time.Duration{0, 30 * time.Second} {
-			b.SetTime(int64(layoutV1Time + time.Duration(slots)*time.Hour + at))
-			expect(t, 0, c, limit.Within)
-		}
-		c.Limiter = b.limiter("api", limit.SlidingWindow)
-		if got := expect(t, 0, c, limit.Within); got.Remaining != 17 {
-			t.Errorf("with %d slots, %d are left after three events", slots, got.Remaining)
-		}
 	}
 }

@@ -25,8 +25,7 @@ local MOVE = '<dd'
 -- overUntil is when the ban ends or, if there is none, when the last refused
 -- event would pass. The two flags are 0 or 1, but banned is LATE for a paced
 -- window that has that flag. Unless it is over, such a window has 0 for extra and
--- minus extra for overUntil. A sliding window, as the first release counts, then
--- sees no ban, a time long past, and no previous window to weigh against the client.
+-- minus extra for overUntil.
 local BUCKET, BUCKET_BYTES, LATE = '<dddI4I4BB', 34, 2
 -- An entry of an exact log: its time, and the running total.
 local RECORD = '<dd'

@@ -1,6 +1,5 @@
 -- A key's counts in several windows, as windows.go in package limit has them. The
--- others follow the bucket in its value. The first release cannot read that, so
--- it is only for limiters whose keys that release does not have.
+-- others follow the bucket in its value.
 local OTHER, OTHER_BYTES, MOST_WINDOWS = '<ddI4I4B', 25, 6
 
 -- liveCounts returns the counts that still weigh, a copy of the bucket's own first.
