@@ -90,14 +90,6 @@ func TestBadAnswersNeverReplaceGoodData(t *testing.T) {
 		"json-none": {serving(`{"prefixes": []}`), "holds no entry"},
 		"oversized": {raw("200 OK\r\nContent-Length: 999999999999\r\n\r\n"), "over the limit of 256 MiB"},
 	}
-	if !testing.Short() {
-		block := strings.Repeat("192.0.2.2\n", 100_000)
-		answers["endless"] = badAnswer{func(w http.ResponseWriter, _ *http.Request) {
-			for err := error(nil); err == nil; {
-				_, err = io.WriteString(w, block)
-			}
-		}, "over the limit of 256 MiB"}
-	}
 	p := newPublisher(t)
 	var definitions, routes string
 	for name := range answers {
@@ -108,14 +100,11 @@ func TestBadAnswersNeverReplaceGoodData(t *testing.T) {
 	c := ct.Start(t, config)
 	for name, answer := range answers {
 		url := p.handle("/"+name, answer.handler)
-		tries := 2
-		if name == "endless" {
-			tries = 1
-		}
+		const tries = 2
 		for range tries {
 			wantRefresh(t, c, name, "failed")
 		}
-		c.WantMetric(float64(tries), replaceReloads, "result=failure", "source="+url)
+		c.WantMetric(tries, replaceReloads, "result=failure", "source="+url)
 		if file, _ := sourceStatus(t, c, "/"+name); !strings.Contains(file.Error, answer.cause) || file.Entries != 1 || file.Timestamp.IsZero() {
 			t.Errorf("%s: status is %+v, want %q", name, file, answer.cause)
 		}

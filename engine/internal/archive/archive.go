@@ -17,6 +17,8 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/bounded"
 )
 
 const (
@@ -29,7 +31,6 @@ var (
 	// paperwork is what publishers and desktops pack beside the data.
 	paperwork = regexp.MustCompile(`(?i)(^|/)(__MACOSX/.*|\.[^/]*|(readme|licen[cs]e|copyright|copyrights|copying|notice|(md5|sha\d+)sums?)([._-][^/]*)?|[^/]*\.(md|pdf|md5|sha\d+|asc|sig))$`)
 
-	errTooLarge = errors.New("too large")
 	errWorkbook = errors.New("the file is a spreadsheet workbook; export it as CSV")
 )
 
@@ -57,7 +58,7 @@ func Names(members []Member) string {
 func Unpack(data []byte, maxBytes int64) ([]Member, error) {
 	u := unpacker{left: maxBytes}
 	switch err := u.add(Member{Data: data}, 0); {
-	case errors.Is(err, errTooLarge):
+	case errors.Is(err, bounded.ErrTooLarge):
 		return nil, fmt.Errorf("unpacked, the archive is over the limit of %s for this kind of file; use a smaller one", humanize.IBytes(uint64(maxBytes)))
 	case errors.Is(err, errWorkbook):
 		return nil, err
@@ -99,8 +100,7 @@ func (u *unpacker) add(m Member, layers int) error {
 	at := func(offset int, magic string) bool {
 		return bytes.HasPrefix(m.Data[min(offset, len(m.Data)):], []byte(magic))
 	}
-	var stream io.Reader
-	var err error
+	var open func() (io.ReadCloser, error)
 	switch {
 	case layers > maxLayers:
 		return errors.New("it is packed too many times over")
@@ -109,28 +109,33 @@ func (u *unpacker) add(m Member, layers int) error {
 	case at(257, "ustar\x00"), at(257, "ustar  \x00"):
 		return u.addTar(m.Data, layers)
 	case at(0, "\x1f\x8b\x08"):
-		if stream, err = gzip.NewReader(bytes.NewReader(m.Data)); err != nil {
-			return err
-		}
+		open = func() (io.ReadCloser, error) { return gzip.NewReader(bytes.NewReader(m.Data)) }
 	case at(0, "BZh") && (at(4, "1AY&SY") || at(4, "\x17rE8P\x90")):
-		stream = bzip2.NewReader(bytes.NewReader(m.Data))
+		open = func() (io.ReadCloser, error) { return io.NopCloser(bzip2.NewReader(bytes.NewReader(m.Data))), nil }
 	default:
 		u.members = append(u.members, m)
 		return nil
 	}
-	if m.Data, err = u.read(stream); err != nil {
+	content, err := u.read(open, bounded.UsualRoom)
+	if err != nil {
 		return err
 	}
-	m.Name = strings.TrimSuffix(strings.TrimSuffix(m.Name, ".gz"), ".bz2")
-	return u.add(m, layers+1)
+	return u.add(Member{strings.TrimSuffix(strings.TrimSuffix(m.Name, ".gz"), ".bz2"), content}, layers+1)
 }
 
-// read charges every layer to one budget, so that nesting cannot multiply it.
-func (u *unpacker) read(stream io.Reader) ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(stream, u.left+1))
-	if u.left -= int64(len(data)); u.left < 0 {
-		return nil, errTooLarge
+// read charges every layer to one budget, so that nesting cannot multiply it. A
+// stream that is longer than room is measured first, and unpacked again if it fits.
+func (u *unpacker) read(open func() (io.ReadCloser, error), room int64) ([]byte, error) {
+	stream, err := open()
+	if err != nil {
+		return nil, err
 	}
+	defer stream.Close()
+	data, size, err := bounded.Read(stream, room, u.left)
+	if err == nil && size > room {
+		return u.read(open, size)
+	}
+	u.left -= size
 	return data, err
 }
 
@@ -142,16 +147,17 @@ func (u *unpacker) addZip(data []byte, layers int) error {
 	if slices.ContainsFunc(archive.File, func(f *zip.File) bool { return f.Name == "[Content_Types].xml" || f.Name == "mimetype" }) {
 		return errWorkbook
 	}
-	for _, f := range archive.File {
-		if !f.Mode().IsRegular() || paperwork.MatchString(path.Clean(f.Name)) {
-			continue
+	files := slices.DeleteFunc(archive.File, func(f *zip.File) bool { return !f.Mode().IsRegular() || paperwork.MatchString(path.Clean(f.Name)) })
+	// The reader holds each file to its stated size, so their sum is known before any is unpacked.
+	left := uint64(u.left)
+	for _, f := range files {
+		if f.UncompressedSize64 > left {
+			return bounded.ErrTooLarge
 		}
-		stream, err := f.Open()
-		if err != nil {
-			return err
-		}
-		content, err := u.read(stream)
-		stream.Close()
+		left -= f.UncompressedSize64
+	}
+	for _, f := range files {
+		content, err := u.read(f.Open, int64(f.UncompressedSize64))
 		if err == nil {
 			err = u.add(Member{path.Clean(f.Name), content}, layers+1)
 		}

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/bounded"
 )
 
 const (
@@ -23,7 +25,6 @@ const (
 	// silence is how long a publisher may send nothing. Beyond that, a download
 	// must keep up slowestRate and end within longestDownload.
 	silence         = 20 * time.Second
-	briefSilence    = 5 * time.Second
 	slowestRate     = 16 << 10 // bytes a second
 	longestDownload = 10 * time.Minute
 	longestWait     = 24 * time.Hour // that Retry-After may ask for
@@ -41,12 +42,16 @@ var systemNetwork = Network{
 	Resolver: &net.Resolver{StrictErrors: true},
 }
 
-var errTooSlow = errors.New("the answer did not come in time")
+var (
+	errTooSlow = errors.New("the answer did not come in time")
+	errNoRoom  = errors.New("the answer grew by over a quarter between two requests")
+)
 
 // answer is what a publisher said, or as much of it as is known after an error.
 type answer struct {
 	status             int
-	body               []byte
+	body               []byte // nil if there was no room for it
+	size               int64
 	etag, lastModified string
 	retryAfter         time.Time
 }
@@ -55,23 +60,25 @@ func (j *Job) get(ctx context.Context, have Copy, now time.Time) (answer, error)
 	if j.host != "" {
 		return j.lookUp(ctx)
 	}
-	a, err := j.download(ctx, j.urlAt(now), have, now)
+	from, room := j.urlAt(now), roomFor(have.Size)
+	a, err := j.download(ctx, from, have, room, now)
 	// A new month's file may be days late.
 	if a.status == http.StatusNotFound && strings.Contains(j.url, month) {
-		return j.download(ctx, j.urlAt(now.UTC().AddDate(0, 0, -now.UTC().Day())), have, now)
+		from = j.urlAt(now.UTC().AddDate(0, 0, -now.UTC().Day()))
+		a, err = j.download(ctx, from, have, room, now)
+	}
+	// The answer was only counted, and is now known to have an end.
+	if errors.Is(err, errNoRoom) {
+		return j.download(ctx, from, have, roomFor(a.size), now)
 	}
 	return a, err
 }
 
-func (j *Job) patience() time.Duration {
-	if j.Brief {
-		return briefSilence
-	}
-	return silence
-}
+// roomFor is how much to keep of an answer that states no length, given the size of an earlier one.
+func roomFor(earlier int64) int64 { return max(bounded.UsualRoom, earlier+earlier/4) }
 
 func (j *Job) lookUp(ctx context.Context) (a answer, err error) {
-	ctx, cancel := context.WithTimeout(ctx, j.patience())
+	ctx, cancel := context.WithTimeout(ctx, silence)
 	defer cancel()
 	addrs, err := j.network().Resolver.LookupNetIP(ctx, "ip", j.host)
 	if err != nil {
@@ -84,10 +91,10 @@ func (j *Job) lookUp(ctx context.Context) (a answer, err error) {
 	return a, nil
 }
 
-func (j *Job) download(ctx context.Context, from *url.URL, have Copy, now time.Time) (a answer, err error) {
+func (j *Job) download(ctx context.Context, from *url.URL, have Copy, room int64, now time.Time) (a answer, err error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	timer := time.AfterFunc(j.patience(), func() { cancel(errTooSlow) })
+	timer := time.AfterFunc(silence, func() { cancel(errTooSlow) })
 	defer timer.Stop()
 	defer func() {
 		if err != nil && ctx.Err() != nil {
@@ -108,16 +115,20 @@ func (j *Job) download(ctx context.Context, from *url.URL, have Copy, now time.T
 		return a, badStatus(a.status)
 	case response.ContentLength > j.MaxBytes:
 		return a, j.tooLarge()
+	case response.ContentLength >= 0:
+		room = response.ContentLength
 	}
 	timer.Reset(silence)
-	a.body, err = io.ReadAll(io.LimitReader(&pacedBody{body: response.Body, timer: timer, start: time.Now()}, j.MaxBytes+1))
+	a.body, a.size, err = bounded.Read(&pacedBody{body: response.Body, timer: timer, start: time.Now()}, room, j.MaxBytes)
 	// Only the end of the connection ends such a body, so a cut does not show as an error.
 	unframed := response.ProtoMajor == 1 && response.ContentLength < 0 && len(response.TransferEncoding) == 0 && !response.Uncompressed
 	switch {
+	case errors.Is(err, bounded.ErrTooLarge):
+		return a, j.tooLarge()
 	case err != nil:
 		return a, fmt.Errorf("the answer was cut off (%w)", withoutAddresses(err))
-	case int64(len(a.body)) > j.MaxBytes:
-		return a, j.tooLarge()
+	case a.size > room:
+		return a, errNoRoom
 	case len(bytes.TrimSpace(a.body)) == 0:
 		return a, errors.New("the answer is empty")
 	case unframed && have.EndsLine && !endsLine(a.body) && bytes.IndexByte(a.body, 0) < 0:

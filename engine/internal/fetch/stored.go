@@ -131,7 +131,7 @@ func (j *Job) lock(ctx context.Context) (unlock func(), err error) {
 	}
 	patience := lockPatience
 	if j.Brief {
-		patience = briefSilence
+		patience = j.Patience
 	}
 	// Some storages renew a lock for as long as its context lasts.
 	held, cancel := context.WithCancel(ctx)

@@ -22,6 +22,7 @@ type Copy struct {
 	ETag         string `json:"etag,omitempty"`
 	LastModified string `json:"last_modified,omitempty"`
 	EndsLine     bool   `json:"ends_line,omitempty"`
+	Size         int64  `json:"size,omitempty"`
 	// Confirmed is when the publisher last sent it, or said that it is current.
 	Confirmed time.Time `json:"confirmed,omitzero"`
 }
@@ -95,8 +96,10 @@ type Job struct {
 	Accept func(body []byte) error
 	// Options names what decides whether Accept takes an answer.
 	Options string
-	// Brief gives up soon on a publisher that is silent.
-	Brief bool
+	// Brief waits no longer than Patience for the publisher, or for a node that is
+	// asking it. The job takes the time that it has waited off Patience.
+	Brief    bool
+	Patience time.Duration
 
 	storageErr error
 }
@@ -169,7 +172,11 @@ func (j *Job) Renew(ctx context.Context, state State, now time.Time, force bool)
 
 // update takes over what others have stored since state, and then fetches if that is still needed.
 func (j *Job) update(ctx context.Context, state State, now time.Time, needed func(shared State) bool) (State, error) {
+	if j.Brief && j.Patience <= 0 {
+		return state, j.failure(errors.New("the load has waited long enough for other sources, so this one is fetched after it"))
+	}
 	started := time.Now()
+	defer func() { j.Patience -= time.Since(started) }()
 	unlock, err := j.lock(ctx)
 	if err != nil {
 		return state, j.failure(err)
@@ -190,13 +197,13 @@ func (j *Job) update(ctx context.Context, state State, now time.Time, needed fun
 	if j.sharesState() && stored.Sum != have.Sum { // the storage needs the whole answer
 		have.ETag, have.LastModified = "", ""
 	}
-	a, err := j.get(ctx, have, now)
+	a, err := j.getWithin(ctx, j.Patience-time.Since(started), have, now)
 	if ctx.Err() != nil && err != nil {
 		return State{state.Copy, attempt}, ctx.Err()
 	}
 	c := state.Copy
 	if err == nil && a.status != http.StatusNotModified {
-		c = Copy{Sum: checksum(a.body), ETag: a.etag, LastModified: a.lastModified, EndsLine: endsLine(a.body)}
+		c = Copy{Sum: checksum(a.body), ETag: a.etag, LastModified: a.lastModified, EndsLine: endsLine(a.body), Size: a.size}
 		if c.Sum != state.Sum {
 			err = j.Accept(a.body)
 		}
@@ -217,6 +224,21 @@ func (j *Job) update(ctx context.Context, state State, now time.Time, needed fun
 	}
 	j.storeState(ctx, State{stored.Copy, attempt})
 	return State{c, attempt}, nil
+}
+
+// getWithin is [Job.get], which a brief job ends after the time that is left. The
+// publisher then counts as not reached, so that the next attempt comes soon.
+func (j *Job) getWithin(ctx context.Context, left time.Duration, have Copy, now time.Time) (answer, error) {
+	if !j.Brief {
+		return j.get(ctx, have, now)
+	}
+	ctx, cancel := context.WithTimeout(ctx, left)
+	defer cancel()
+	a, err := j.get(ctx, have, now)
+	if err != nil && ctx.Err() != nil {
+		return answer{}, errTooSlow
+	}
+	return a, err
 }
 
 func (s State) err() error {

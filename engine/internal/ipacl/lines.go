@@ -38,8 +38,9 @@ func readLines(text string, c *collector) error {
 	r := lineReader{collector: c, rest: text, line: 1}
 	for r.rest != "" {
 		if r.line == sampleLines && r.entries.Len() > sampleLines/2 {
-			const shortestLine = len("1.1.1.1\n")
-			r.entries.Grow(min(strings.Count(r.rest, "\n")+1, len(r.rest)/shortestLine, r.maxEntries))
+			if err := r.makeRoom(); err != nil {
+				return err
+			}
 		}
 		if r.settled && r.table == nil {
 			if entry, size := commonLine(r.rest); size > 0 && r.entries.Len() < r.maxEntries {
@@ -57,6 +58,27 @@ func readLines(text string, c *collector) error {
 		return r.heading.close(c, false)
 	}
 	return r.closeGeo()
+}
+
+// makeRoom prepares for the rest of a file that is mostly entries. One that plainly
+// has too many is refused first, since keeping them takes more memory than its text.
+func (r *lineReader) makeRoom() error {
+	const shortestLine = len("1.1.1.1\n")
+	lines, room := strings.Count(r.rest, "\n")+1, r.maxEntries-r.entries.Len()
+	if lines > room && r.table == nil {
+		number := r.line
+		for line := range strings.Lines(r.rest) {
+			if _, size := commonLine(line); size > 0 {
+				room--
+			}
+			if room < 0 {
+				return r.errorAt(number, r.tooManyEntries())
+			}
+			number++
+		}
+	}
+	r.entries.Grow(min(lines, len(r.rest)/shortestLine, r.maxEntries))
+	return nil
 }
 
 // next reads one line, and any more that a quoted cell runs on to.

@@ -12,6 +12,9 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/fetch"
 )
 
+// optionalPatience is how long one load waits for all its optional sources together.
+const optionalPatience = 5 * time.Second
+
 // Remote is data that is fetched, in place of a file. When several users name
 // one, it is fetched once, at the shortest Refresh.
 type Remote struct {
@@ -120,7 +123,7 @@ func (s *Set) start(w *watched, v view, optional bool, now time.Time) (err error
 		}
 	} else {
 		job := s.job(w)
-		job.Brief = optional
+		job.Brief, job.Patience = optional, s.patience
 		job.Accept = func(body []byte) error {
 			_, err := w.accept(body)
 			if err == nil {
@@ -129,6 +132,9 @@ func (s *Set) start(w *watched, v view, optional bool, now time.Time) (err error
 			return err
 		}
 		d.state, err = job.Start(context.Background(), now)
+		if optional {
+			s.patience = job.Patience
+		}
 		w.lastError = d.state.Error
 		w.warnOfStorage(job)
 	}

@@ -51,6 +51,8 @@ type Set struct {
 	byPath  map[string]*watched
 	files   []*watched
 	epoch   time.Time // the first poll; files with one interval keep in step from it
+	// patience is what the load has left of optionalPatience.
+	patience time.Duration
 
 	// mu is never held while a file is read, so Status does not wait for one.
 	mu      sync.Mutex
@@ -74,7 +76,7 @@ func NewSet(log *slog.Logger, counters func(path string) *Counters) *Set {
 	if counters == nil {
 		counters = func(string) *Counters { return new(Counters) }
 	}
-	return &Set{log: log, counters: counters, process: new(Process), byPath: map[string]*watched{}, reports: map[*watched]report{}}
+	return &Set{log: log, counters: counters, process: new(Process), patience: optionalPatience, byPath: map[string]*watched{}, reports: map[*watched]report{}}
 }
 
 // Run polls the files and renews the remote data opened so far, until ctx ends.
