@@ -9,9 +9,8 @@ import (
 	"github.com/caddyguard/caddy-guard/internal/redistest"
 )
 
-// The contract suite makes one request at a time, so it sees no rows, and no run
-// that goes on after a request has left the short path.
-func TestTheShortPathAnswersABatchAsTheLongOneDoes(t *testing.T) {
+// The contract suite makes one request at a time, so it sees no rows.
+func TestABatchIsAnsweredAsItsRequestsAreOneByOne(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, redistest.Options{})
 	for name, algorithm := range algorithms {
@@ -30,24 +29,25 @@ func TestTheShortPathAnswersABatchAsTheLongOneDoes(t *testing.T) {
 			return parts[0]
 		}
 		now, refused := layoutV1Time, 0
-		for round := range 60 {
+		for round := range 30 {
 			now += time.Duration(random.Int64N(20_000)) * time.Millisecond
 			b.SetTime(int64(now))
-			var short, long []*request
-			for size := 1; len(short) < 30; {
+			var batch, single []*request
+			for size := 1; len(batch) < 30; {
 				if random.IntN(8) == 0 {
 					size = 3 - size
 				}
 				// Low keys are busy, and high ones mostly new.
 				k := random.Uint64N(1 << random.IntN(12))
-				short, long = append(short, groupOf("short", k, size)), append(long, groupOf("long", k, size))
-				long[len(long)-1].op = opTake
+				batch, single = append(batch, groupOf("batch", k, size)), append(single, groupOf("single", k, size))
 			}
-			c.exchange(t.Context(), short)
-			c.exchange(t.Context(), long)
-			for i, r := range short {
-				if r.err != nil || long[i].err != nil || r.reply[:r.replyBytes] != long[i].reply[:r.replyBytes] {
-					t.Fatalf("%s, round %d, request %d:\n%q, %v\n%q, %v", name, round, i, r.reply, r.err, long[i].reply, long[i].err)
+			c.exchange(t.Context(), batch)
+			for i := range single {
+				c.exchange(t.Context(), single[i:i+1])
+			}
+			for i, r := range batch {
+				if r.err != nil || single[i].err != nil || r.reply[:r.replyBytes] != single[i].reply[:r.replyBytes] {
+					t.Fatalf("%s, round %d, request %d:\n%q, %v\n%q, %v", name, round, i, r.reply, r.err, single[i].reply, single[i].err)
 				}
 				if limit.Verdict(r.reply[0]) != limit.Within {
 					refused++

@@ -174,7 +174,7 @@ func (s *Store) drain(c *connection) {
 		c.exchange(context.Background(), batch)
 		s.census.note(c.serverTime(), batch)
 		for _, r := range batch {
-			if r.claimed.Swap(true) && r.op <= opTake && r.err == nil {
+			if r.claimed.Swap(true) && r.op <= opQueue && r.err == nil {
 				s.undoLate(r)
 			}
 			r.done <- struct{}{}

@@ -9,10 +9,6 @@ import (
 var (
 	//go:embed lua/arith.lua
 	arithLua string
-	//go:embed lua/admit.lua
-	admitLua string
-	//go:embed lua/serve.lua
-	serveLua string
 	//go:embed lua/window.lua
 	windowLua string
 	//go:embed lua/paced.lua
@@ -35,10 +31,11 @@ var (
 	lineLua string
 	//go:embed lua/operations.lua
 	operationsLua string
+	//go:embed lua/serve.lua
+	serveLua string
 
 	// script is all that the server ever runs. Each part uses those before it.
-	script = arithLua + admitLua + serveLua +
-		windowLua + pacedLua + tokenLua + logLua + windowsLua + fixedLua + bucketLua + slotsLua + groupLua + lineLua + operationsLua
+	script = arithLua + windowLua + pacedLua + tokenLua + logLua + windowsLua + fixedLua + bucketLua + slotsLua + groupLua + lineLua + operationsLua + serveLua
 
 	// scriptName is what the server calls the script once it has seen it.
 	scriptName = func() string {

@@ -108,16 +108,13 @@ func (s *Store) seat(c *connection, charge *limit.Charge, parts []*request, dryR
 	}
 	if index < 0 {
 		index, parts = len(parts), append(parts, spareRequests.Get().(*request))
-		if parts[index].op = opTakePlain; dryRun {
+		if parts[index].op = opTake; dryRun {
 			parts[index].op = opPeek
 		}
 	}
 	part, own := parts[index], *charge
 	if own.Result = (limit.Result{}); capped {
 		own.Receipt.Lease = newLease()
-	}
-	if part.op == opTakePlain && !isPlain(charge, part.charges) {
-		part.op = opTake
 	}
 	part.addCharge(s, &own, rated, capped)
 	part.charges = append(part.charges, own)

@@ -77,7 +77,7 @@ func TestOnlyAnAnswerThatHasNotArrivedIsLate(t *testing.T) {
 // until a slow answer came would wait for that and then for a whole timeout.
 func TestARequestIsNotQueuedUntilASlowAnswerComes(t *testing.T) {
 	t.Parallel()
-	for name, op := range map[string]operation{"decisions": opTakePlain, "refunds": opGiveBack} {
+	for name, op := range map[string]operation{"decisions": opTake, "refunds": opGiveBack} {
 		t.Run("behind "+name, func(t *testing.T) {
 			t.Parallel()
 			server := redistest.Start(t, redistest.Options{})
@@ -92,7 +92,7 @@ func TestARequestIsNotQueuedUntilASlowAnswerComes(t *testing.T) {
 			proxy.Delay(ample)
 			n.enqueue(requestOf(op, ahead), requestOf(op, ahead))
 			n.await("the first batch to leave the queue", n.isQueueEmpty)
-			n.enqueue(requestOf(opTakePlain, c))
+			n.enqueue(requestOf(opTake, c))
 			n.await("the request to leave the queue", n.isQueueEmpty)
 			if !n.Health().Up {
 				t.Fatal("it was queued until the store went down")

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
@@ -17,10 +16,8 @@ import (
 type operation byte
 
 const (
-	// opTakePlain is opTake for a group that admit.lua can decide.
-	opTakePlain operation = iota
+	opTake operation = iota
 	opQueue
-	opTake
 	opPeek
 	opGiveBack
 	opRenew
@@ -79,17 +76,6 @@ func sizeOf(c *limit.Charge) int64 {
 		return c.Quota.Burst
 	}
 	return c.Quota.Events
-}
-
-// isPlain reports whether admit.lua can decide the charge beside the others:
-// it spends from a bucket of its own that has no calendar, is no log that keeps
-// windows, and takes no slot.
-func isPlain(c *limit.Charge, others []limit.Charge) bool {
-	return c.Limiter.Concurrent == 0 && c.Cost > 0 && c.Limiter.Spending != limit.Deferred &&
-		c.Limiter.Buckets.Algorithm() != limit.FixedWindow && (!c.Limiter.KeepsWindows || c.Limiter.Buckets.Algorithm() != limit.SlidingLog) &&
-		!slices.ContainsFunc(others, func(other limit.Charge) bool {
-			return other.Key == c.Key && other.Limiter.BucketSpace == c.Limiter.BucketSpace
-		})
 }
 
 // addCharge adds a charge to the request, with its bucket, its slots or both.

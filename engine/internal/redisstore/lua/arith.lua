@@ -17,7 +17,7 @@ local DEFERRED, OVERDUE = 1, 2
 local UNSTORED = 255
 
 -- wire.go writes CHARGE and reads RESULT.
-local CHARGE, CHARGE_BYTES, RESULT = '<BBBBBdddddddd', 69, '<BBBBddddd'
+local CHARGE, RESULT = '<BBBBBdddddddd', '<BBBBddddd'
 -- After its results, a reply has a MOVE for each bucket whose expiry changed:
 -- when it was to become idle and when it now will, or 0 for no bucket.
 local MOVE = '<dd'

@@ -11,14 +11,15 @@ local function idleAt(b)
   return emptyAt > b.overUntil and emptyAt or b.overUntil
 end
 
-local function loadBucket(key, algorithm)
-  local isLog = algorithm == slidingLog
-  local stored
-  if isLog then
-    stored = call('LINDEX', key, '0')
-  else
-    stored = call('GET', key)
+local function readKey(key, algorithm)
+  if algorithm == slidingLog then
+    return call('LINDEX', key, '0')
   end
+  return call('GET', key)
+end
+
+-- bucketOf fills in the table b from what readKey gave.
+local function bucketOf(key, algorithm, stored, b)
   local start, overUntil, window, count, extra, banned, crossed = 0, NEVER, 0, 0, 0, 0, 0
   if stored and #stored >= BUCKET_BYTES and (#stored - BUCKET_BYTES) % OTHER_BYTES == 0 then
     start, overUntil, window, count, extra, banned, crossed = unpackAt(BUCKET, stored)
@@ -29,11 +30,9 @@ local function loadBucket(key, algorithm)
   if late and overUntil <= 0 and overUntil ~= NEVER then
     overUntil, extra = NEVER, -overUntil
   end
-  local b = {
-    key = key, algorithm = algorithm, stored = stored, head = 1, records = isLog and {},
-    start = start, overUntil = overUntil, window = window, count = count, extra = extra,
-    banned = banned % LATE, late = late, crossed = crossed, wanted = 0, wasIdleAt = 0,
-  }
+  b.key, b.algorithm, b.stored, b.head, b.records, b.others = key, algorithm, stored, 1, algorithm == slidingLog and {}, nil
+  b.start, b.overUntil, b.window, b.count, b.extra = start, overUntil, window, count, extra
+  b.banned, b.late, b.crossed, b.wanted, b.wasIdleAt = banned % LATE, late, crossed, 0, 0
   if stored then
     for position = BUCKET_BYTES + 1, #stored, OTHER_BYTES do
       start, window, count, extra, late = unpackAt(OTHER, stored, position)
@@ -45,7 +44,12 @@ local function loadBucket(key, algorithm)
   return b
 end
 
--- storeBucket returns the bucket's MOVE, if it has one.
+local function loadBucket(key, algorithm)
+  -- Naming nine fields sizes the table for all sixteen, which is faster than letting it grow.
+  return bucketOf(key, algorithm, readKey(key, algorithm), { key = 0, algorithm = 0, stored = 0, head = 0, start = 0, overUntil = 0, window = 0, count = 0, extra = 0 })
+end
+
+-- storeBucket returns the bucket's MOVE, if it has one, and then the value and its life.
 local function storeBucket(b)
   local left = idleAt(b) - now
   if left <= 0 then
@@ -65,6 +69,10 @@ local function storeBucket(b)
   end
   if value == b.stored then
     return ''
+  elseif now + left == b.wasIdleAt and not b.records and #value == #b.stored then
+    -- The expiry stays, and the server is slow to set one.
+    call('SETRANGE', b.key, '0', value)
+    return ''
   end
   if left > MAX_WAIT then
     left = MAX_WAIT
@@ -75,7 +83,7 @@ local function storeBucket(b)
   else
     call('SET', b.key, value, 'PX', life)
   end
-  return pack(MOVE, b.wasIdleAt, now + left)
+  return pack(MOVE, b.wasIdleAt, now + left), value, life
 end
 
 -- advance brings the bucket up to now and returns what is in use. A charge that

@@ -70,7 +70,48 @@ local function settle(c, spends)
   return pack(RESULT, c.verdict, c.crossed or 0, spent, holding, c.wait or 0, remaining, c.wait or reset, at, c.stands or 0)
 end
 
+-- admit is take in short, for the commonest request: a lone charge that takes no
+-- slot, on a key that has room and has not been over. For any other it writes
+-- nothing and returns nil. The requests of a row share what they can.
+local row, spareBucket = {}, {}
+local function admit(request, key)
+  if request ~= row.request or now ~= row.now then
+    local c, rest = readCharge(request, 1)
+    local isPlain = rest > #request and c.concurrent == 0 and c.cost > 0 and c.spending ~= DEFERRED and not c.keepsWindows
+    row = { request = request, now = now, charge = isPlain and c }
+  end
+  local c, name = row.charge, KEYS[key]
+  if not c then
+    return
+  end
+  local algorithm = c.algorithm
+  local stored = readKey(name, algorithm)
+  if not stored and full == 1 then
+    return
+  elseif not stored and row.newValue then
+    -- A flood from rotating addresses brings only new keys, and they all start alike.
+    call('SET', name, row.newValue, 'PX', row.newLife)
+    return row.newReply
+  end
+  local b = bucketOf(name, algorithm, stored, spareBucket)
+  local used = algorithm.advance(b, c.events, c.window, c.bounds)
+  if b.overUntil ~= NEVER or b.crossed == 1 or used + c.cost > c.size then
+    return
+  end
+  local spent, at = algorithm.spend(b, c.cost, used, c.size)
+  local reply = pack(RESULT, WITHIN, 0, 1, 0, 0, c.size - spent, algorithm.fallsTo(b, spent - 1) - now, at, 0)
+  local move, value, life = storeBucket(b)
+  if not stored and not b.records then
+    row.newValue, row.newLife, row.newReply = value, life, reply .. move
+  end
+  return reply .. move
+end
+
 local function take(request, key, dryRun)
+  local admitted = not dryRun and admit(request, key)
+  if admitted then
+    return admitted
+  end
   local charges, refused, shadowRefused = judgeGroup(request, key, dryRun)
   local reply = ''
   for i = 1, #charges do

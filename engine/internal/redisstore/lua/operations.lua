@@ -95,4 +95,4 @@ local function census(request, key)
 end
 
 -- The order is that of the constants in wire.go.
-return serve { [0] = take, queue, take, peek, giveBack, renew, reset, probe, audit, readShared, swapShared, census, leave, banEnd }
+local operations = { [0] = take, queue, peek, giveBack, renew, reset, probe, audit, readShared, swapShared, census, leave, banEnd }
