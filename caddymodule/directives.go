@@ -68,6 +68,11 @@ func registerDirective(kind engine.Kind, parse func(*caddyfile.Dispenser) (parse
 		if err != nil {
 			return nil, err
 		}
+		if strings.HasPrefix(matcher, "/") {
+			// Caddy sorts directives by their path matcher, so that stays, and widenRoute replaces it at load.
+			// Caddy also joins neighbours whose matchers are the same bytes. The space keeps other handlers out of the route.
+			matcherSet["path"] = append(matcherSet["path"], ' ')
+		}
 		directive, err := parse(h.Dispenser)
 		if err != nil {
 			return nil, err

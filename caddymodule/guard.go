@@ -1,21 +1,26 @@
 package caddymodule
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/logwalk"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
 // guard applies one directive to requests. Every handler is one.
 type guard struct {
-	gate  *engine.Gate
-	paths []pathGate
+	gate *engine.Gate
+	// paths are the patterns of the option `path`, most specific first, and pathGates their gates.
+	paths     pathmatch.Patterns
+	pathGates []*engine.Gate
 	// following is the guard that judges next, with no other handler between them.
 	following *guard
 	fusion    fusion
@@ -33,11 +38,6 @@ type guard struct {
 	unwatched bool
 	// beforeSites is set in the listener wrapper, where no site's directive has run.
 	beforeSites bool
-}
-
-type pathGate struct {
-	matcher caddyhttp.MatchPath
-	gate    *engine.Gate
 }
 
 // attach attaches a directive in the config that is being provisioned.
@@ -71,11 +71,7 @@ func (g *guard) use(ctx caddy.Context, attached *engine.Attached) error {
 	// What another app or a program does with a request is not in the HTTP app's config.
 	g.gate, g.unwatched = attached.Gate, !read.refusal && host.InHTTPApp(ctx)
 	for _, path := range attached.Paths {
-		matcher := caddyhttp.MatchPath{path.Pattern}
-		if err := matcher.Provision(ctx); err != nil {
-			return err
-		}
-		g.paths = append(g.paths, pathGate{matcher, path.Gate})
+		g.paths, g.pathGates = g.paths.With(path.Pattern), append(g.pathGates, path.Gate)
 	}
 	for _, p := range attached.Policies() {
 		g.sharesQuota = p.Kind() == engine.KindRateLimit && (read.quota || g.gate != nil && g.gate.Peeks())
@@ -99,16 +95,49 @@ func (g *guard) provision(ctx caddy.Context, d engine.Directive, origin engine.O
 	if slices.ContainsFunc(attached.Policies(), (*engine.Policy).MarksRequests) {
 		host.PrependFilter(host.Server(ctx), markFilter{})
 	}
+	if err := widenRoute(ctx, origin); err != nil {
+		return err
+	}
 	g.awaitNeighbours(ctx)
 	return g.use(ctx, attached)
 }
 
-// gateFor returns the gate for the request's path; nil means no policy.
-func (g *guard) gateFor(r *http.Request) *engine.Gate {
-	for i := range g.paths {
-		if matches, _ := g.paths[i].matcher.MatchWithError(r); matches { // the path matcher never fails
-			return g.paths[i].gate
+// widenRoute has the path on the directive being loaded match as upstreams read a request.
+func widenRoute(ctx caddy.Context, origin engine.Origin) error {
+	if _, replayed := logwalk.Enclosing(ctx); replayed {
+		return nil // the walk has routes of its own
+	}
+	widened := false
+	for _, route := range slices.Concat(host.LoadingRoutes(ctx), host.LoadingResponseRoutes(ctx)) {
+		if pathmatch.OnlyGuards(route) {
+			pathmatch.WidenPaths(route.MatcherSets)
+			widened = true
 		}
 	}
-	return g.gate
+	if widened || !strings.HasPrefix(origin.Matcher, "/") {
+		return nil
+	}
+	app, err := attachingApp(ctx)
+	if err == nil {
+		app.warnOnce(nil, origin.Wrap("the path "+origin.Matcher, errors.New("its route has other handlers or is a plugin's, so Caddy matches it, "+
+			"and misses spellings such as /a;x/b: adapt the Caddyfile again, or write the path in the directive's `path` option")).Error())
+	}
+	return err
+}
+
+// gateFor returns the gate for the request's path; nil means no policy. Where upstreams
+// would read the path differently, the gate has the policies of every reading.
+func (g *guard) gateFor(r *http.Request) (gate *engine.Gate) {
+	if len(g.paths) == 0 {
+		return g.gate
+	}
+	var buffer [4]int
+	for _, choice := range g.paths.AppendChoices(buffer[:0], r) {
+		if choice < len(g.pathGates) {
+			gate = gate.With(g.pathGates[choice])
+		} else {
+			gate = gate.With(g.gate)
+		}
+	}
+	return gate
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/logwalk"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
@@ -75,6 +76,9 @@ func enclosingMatchers(ctx caddy.Context) (enclosing []caddyhttp.MatcherSets, in
 func matcherLabels(set caddyhttp.MatcherSet, skipHost bool) []string {
 	var labels []string
 	for _, matcher := range set {
+		if widened, ok := matcher.(*pathmatch.Widened); ok {
+			matcher = widened.Written
+		}
 		switch m := matcher.(type) {
 		case *caddyhttp.MatchHost:
 			if !skipHost && len(*m) > 0 {

@@ -13,6 +13,7 @@ import (
 
 	guardfile "github.com/caddyguard/caddy-guard/caddyfile"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/socket"
 )
@@ -25,7 +26,7 @@ type Listener struct {
 	engine.Listener
 
 	guards      []*guard
-	exemptPaths caddyhttp.MatchPath
+	exemptPaths pathmatch.Patterns
 	// peers judge sockets as they are accepted.
 	peers []*engine.Gate
 	// connections is nil unless a limiter counts them.
@@ -89,10 +90,7 @@ func (l *Listener) Provision(ctx caddy.Context) error {
 		l.guards = append(l.guards, g)
 	}
 	for _, rule := range l.Paths {
-		l.exemptPaths = append(l.exemptPaths, rule.Path)
-	}
-	if err := l.exemptPaths.Provision(ctx); err != nil {
-		return err
+		l.exemptPaths = l.exemptPaths.With(rule.Path)
 	}
 	if len(connectionGates) > 0 {
 		l.connections = limitConnections(server, connectionGates)
@@ -167,11 +165,9 @@ func (h serverHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, next ca
 			return new(answerTo(r, &refusal)).sendBeforeSites(w, r)
 		}
 	}
-	if len(h.exemptPaths) > 0 {
-		if exempt, _ := h.exemptPaths.MatchWithError(r); exempt { // the path matcher never fails
-			dropForgedMarks(r)
-			return next.ServeHTTP(w, r)
-		}
+	if len(h.exemptPaths) > 0 && h.exemptPaths.MustMatch(r) {
+		dropForgedMarks(r)
+		return next.ServeHTTP(w, r)
 	}
 	return h.guards[0].serve(w, r, next)
 }

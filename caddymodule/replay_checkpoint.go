@@ -130,6 +130,7 @@ func (r *logReplayer) loadZones(ctx caddy.Context, config json.RawMessage) (*gua
 		var err error
 		if zone.Zone != nil {
 			zone.matchers, err = r.loader.LoadMatchers(ctx, zone.MatcherSetsRaw)
+			zone.matchers.WidenForZone(ctx)
 			zone.MatcherSetsRaw, zone.keyNeeds = nil, logwalk.Placeholders(zone.Key)
 		}
 		if err = cmp.Or(err, zone.provision(ctx)); err != nil {

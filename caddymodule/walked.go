@@ -13,13 +13,7 @@ type guarded interface{ walked() *guard }
 
 func (g *guard) walked() *guard { return g }
 
-func (g *guard) gates() []*engine.Gate {
-	gates := []*engine.Gate{g.gate}
-	for _, path := range g.paths {
-		gates = append(gates, path.gate)
-	}
-	return gates
-}
+func (g *guard) gates() []*engine.Gate { return append([]*engine.Gate{g.gate}, g.pathGates...) }
 
 // walk is [serverHandler.ServeHTTP] for a request that is logged or described.
 // withConnections counts it as the first of a new connection.
@@ -34,7 +28,7 @@ func (l *Listener) walk(v *logwalk.Visit, whyUnknown string, withConnections boo
 	if len(l.exemptPaths) > 0 {
 		if why := v.Lacks(logwalk.URI); why != "" {
 			whyUnknown = cmp.Or(whyUnknown, why)
-		} else if l.exemptPaths.Match(v.Request) {
+		} else if l.exemptPaths.MustMatch(v.Request) {
 			return false
 		}
 	}

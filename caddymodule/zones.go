@@ -16,6 +16,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/nat64"
 	"github.com/caddyguard/caddy-guard/internal/throttle"
@@ -94,6 +95,9 @@ func (z *Zones) provisionZones(ctx caddy.Context, origin engine.Origin) error {
 	if err := app.prepareHost(ctx); err != nil {
 		return err
 	}
+	if err := widenRoute(ctx, origin); err != nil {
+		return err
+	}
 	z.ctx, z.logger, z.events = ctx, ctx.Logger(), app.events
 	// In caddy-ratelimit a refusal is always an error, which a subroute can shape too.
 	z.shapedBy = serverErrorRoutes
@@ -144,7 +148,10 @@ func (zone *Zone) provision(ctx caddy.Context) error {
 	if err != nil {
 		return err
 	}
-	return zone.matcherSets.FromInterface(loaded)
+	err = zone.matcherSets.FromInterface(loaded)
+	pathmatch.WidenPaths(zone.matcherSets)
+	pathmatch.WidenHosts(ctx, zone.matcherSets)
+	return err
 }
 
 // zoneAttributes gives the engine each zone's key, matched beforehand because

@@ -8,6 +8,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
 )
 
 // zoneWarnings are the mistakes in a zone that only a request can show: any
@@ -52,9 +54,13 @@ func (w *zoneWarnings) checkRewrite(r *http.Request, sets caddyhttp.MatcherSets)
 func matchesPath(sets caddyhttp.MatcherSets, r *http.Request) bool {
 	return slices.ContainsFunc(sets, func(set caddyhttp.MatcherSet) bool {
 		for _, matcher := range set {
-			switch m := matcher.(type) {
+			widened, ok := matcher.(*pathmatch.Widened)
+			if !ok {
+				continue
+			}
+			switch m := widened.Written.(type) {
 			case *caddyhttp.MatchPath:
-				if matches, _ := m.MatchWithError(r); matches { // the path matcher never fails
+				if m.Match(r) {
 					return true
 				}
 			case *caddyhttp.MatchPathRE:

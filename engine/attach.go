@@ -44,6 +44,25 @@ type PathGate struct {
 	Gate    *Gate
 }
 
+// With returns a gate that has the policies of two gates of one directive, each once.
+// Either gate may be nil.
+func (g *Gate) With(other *Gate) *Gate {
+	if g == nil || other == nil {
+		return cmp.Or(g, other)
+	}
+	g = g.current()
+	policies := slices.Clip(g.policies)
+	for _, p := range other.current().policies {
+		if !slices.Contains(policies, p) {
+			policies = append(policies, p)
+		}
+	}
+	if len(policies) == len(g.policies) {
+		return g
+	}
+	return g.judgingBy(g.engine, policies)
+}
+
 // Policies returns every policy that the directive can apply.
 func (a *Attached) Policies() []*Policy {
 	gates := []*Gate{a.Gate, a.Connections, a.Datagrams}

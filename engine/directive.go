@@ -27,7 +27,8 @@ type Attachment struct {
 
 // PathRule replaces a directive's policies for the paths that match.
 type PathRule struct {
-	// A pattern of Caddy's path matcher.
+	// A pattern of Caddy's path matcher. It applies if any usual upstream would read
+	// the request's path so, and with "none" only if all would.
 	Path string `json:"path"`
 	// The policies that apply instead, or "none".
 	Policies List `json:"policies"`

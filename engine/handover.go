@@ -38,8 +38,11 @@ func (g *Gate) current() *Gate {
 }
 
 // serveBy has g judge by these policies, of this engine, from now on.
-func (g *Gate) serveBy(e *Engine, policies []*Policy) {
-	g.serving.Store(&Gate{engine: e, kind: g.kind, plane: g.plane, scope: g.scope, cost: g.cost, price: g.price, peeks: g.peeks, policies: policies})
+func (g *Gate) serveBy(e *Engine, policies []*Policy) { g.serving.Store(g.judgingBy(e, policies)) }
+
+// judgingBy returns a copy of g with other policies.
+func (g *Gate) judgingBy(e *Engine, policies []*Policy) *Gate {
+	return &Gate{engine: e, kind: g.kind, plane: g.plane, scope: g.scope, cost: g.cost, price: g.price, peeks: g.peeks, policies: policies}
 }
 
 func (e *Engine) joinStarted() {

@@ -42,6 +42,8 @@ func TestMultiTenantExample(t *testing.T) {
 	c.Want(401, "/webhooks/../orders")
 	c.WantDecisions(1, "policy=address")
 	c.WantDecisions(0, "policy=user")
+	c.Want(401, "/webhooks/..;/orders")
+	c.Want(401, "/orders/%2e%2e/health")
 
 	for identity, policies := range map[string][]string{
 		"acme ann":           {`"user";q=120;w=60`, `"tenant";q=300;w=60`},

@@ -7,6 +7,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/intercept"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp/reverseproxy"
 
 	"github.com/caddyguard/caddy-guard/internal/unexported"
 )
@@ -114,6 +116,23 @@ func LoadingRoutes(ctx caddy.Context) (found []*caddyhttp.Route) {
 	for _, named := range server.NamedRoutes {
 		if named != nil && (awaitsMatchers(*named) || awaitsHandlers(*named)) {
 			found = append(found, named)
+		}
+	}
+	return found
+}
+
+// LoadingResponseRoutes is [LoadingRoutes] for the handle_response blocks around the module being loaded.
+func LoadingResponseRoutes(ctx caddy.Context) (found []*caddyhttp.Route) {
+	var blocks []caddyhttp.ResponseHandler
+	for _, proxy := range ancestors[*reverseproxy.Handler](ctx) {
+		blocks = append(blocks, proxy.HandleResponse...)
+	}
+	for _, interceptor := range ancestors[*intercept.Intercept](ctx) {
+		blocks = append(blocks, interceptor.HandleResponse...)
+	}
+	for _, block := range blocks {
+		if route := loadingRoute(block.Routes); route != nil {
+			found = append(found, route)
 		}
 	}
 	return found

@@ -14,6 +14,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/headers"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp/rewrite"
 	"github.com/tidwall/gjson"
+
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
 )
 
 // maxInvocations ends named routes that invoke each other without end.
@@ -67,6 +69,9 @@ func (l *Loader) routes(at place, raw caddyhttp.RouteList) ([]route, error) {
 		matchers, err := l.LoadMatchers(at.ctx.WithValue(enclosingKey{}, at.enclosing), raw[i].MatcherSetsRaw)
 		if err != nil {
 			return nil, err
+		}
+		if pathmatch.OnlyGuards(&raw[i]) {
+			pathmatch.WidenPaths(matchers.loaded)
 		}
 		routes[i] = route{matchers: matchers, group: raw[i].Group, terminal: raw[i].Terminal}
 		within := at

@@ -12,6 +12,8 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/tidwall/gjson"
+
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
 )
 
 const matcherNamespace = "http.matchers."
@@ -30,7 +32,7 @@ type Matchers struct {
 }
 
 type matcher struct {
-	// alone is a set of this one matcher.
+	// alone is a set of this one matcher. It is a part of the loaded set, so that widening shows in both.
 	alone caddyhttp.MatcherSet
 	name  string
 	needs []Need
@@ -49,11 +51,20 @@ func (l *Loader) LoadMatchers(ctx caddy.Context, raw caddyhttp.RawMatcherSets) (
 			if err != nil {
 				return m, fmt.Errorf("matcher %s: %w", name, err)
 			}
-			set, loaded = append(set, matcher{caddyhttp.MatcherSet{module}, name, needs}), append(loaded, module)
+			set, loaded = append(set, matcher{name: name, needs: needs}), append(loaded, module)
+		}
+		for i := range set {
+			set[i].alone = loaded[i : i+1]
 		}
 		m.sets, m.loaded = append(m.sets, set), append(m.loaded, loaded)
 	}
 	return m, nil
+}
+
+// WidenForZone has the matchers read paths and hosts as those of a running zone do.
+func (m *Matchers) WidenForZone(ctx caddy.Context) {
+	pathmatch.WidenPaths(m.loaded)
+	pathmatch.WidenHosts(ctx, m.loaded)
 }
 
 func loadMatcher(ctx caddy.Context, name string, raw json.RawMessage, foreign bool) (caddy.Module, error) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
 )
 
 // Running walks described requests through the modules of a provisioned HTTP app.
@@ -152,6 +153,9 @@ func runningMatcher(alone caddyhttp.MatcherSet) matcher {
 		for _, inner := range slices.Concat(RunningMatchers(loaded.MatcherSets).sets...) {
 			m.needs = append(m.needs, inner.needs...)
 		}
+	case *pathmatch.Widened:
+		m = runningMatcher(caddyhttp.MatcherSet{loaded.Written})
+		m.alone = alone
 	case caddy.Module:
 		m.name = loaded.CaddyModule().ID.Name()
 		m.needs, _ = new(Loader).matcherNeeds(m.name, configOf(loaded))
