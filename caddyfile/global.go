@@ -18,6 +18,7 @@ import (
 //		geo_locator   <name> mmdb <path>|geofeed|header [{ <options> }]
 //		store         <name> redis <url>    [{ <options> }]
 //		notify        <url>
+//		never_ban     <entry or ip_acl name>...
 //		challenge                            { <options> }
 //	}
 func Global(d *caddyfile.Dispenser, config *engine.Config) error {
@@ -37,7 +38,14 @@ func globalOptions(c *engine.Config) options {
 			c.RecentRequests, err = engine.ParseSize(arg)
 			return err
 		}),
-		"notify":    list(&c.Notify, "<url>"),
+		"notify": list(&c.Notify, "<url>"),
+		"never_ban": many("<address|cidr|range|private|ip_acl name>...", 1, func(l *line) error {
+			c.NeverBan = append(c.NeverBan, joinRanges(l.args)...)
+			if err := engine.CheckNeverBan(c.NeverBan); err != nil {
+				return l.fail(err)
+			}
+			return nil
+		}),
 		"challenge": challengeBlock(&c.Challenge),
 		"geo_locator": definition(&c.GeoLocators, func(name string) (engine.Origin, bool) {
 			other, ok := c.GeoLocators[name]

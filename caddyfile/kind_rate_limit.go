@@ -48,10 +48,10 @@ func rateLimitOptions(c *engine.RateLimit) options {
 			return nil
 		}},
 		"burst":           number(&c.Burst),
-		"key":             {read: list(&c.Keys, "<attribute>...|none").read},
+		"key":             {read: list((*engine.List)(&c.Keys), "<attribute>...|none").read},
 		"ipv4_prefix":     number(&c.IPv4Prefix),
 		"ipv6_prefix":     number(&c.IPv6Prefix),
-		"missing_key":     word(&c.MissingKey, "exempt|shared"),
+		"missing_key":     word(&c.MissingKey, "client_ip|exempt|shared"),
 		"max_keys":        number(&c.MaxKeys),
 		"max_keys_action": word(&c.MaxKeysAction, "allow|reject|evict"),
 		"action":          word(&c.Action, "reject|count|close|challenge"),
@@ -75,7 +75,7 @@ func rateLimitOptions(c *engine.RateLimit) options {
 			return nil
 		}),
 		"store":          word(&c.Store, "<name>"),
-		"on_store_error": word(&c.OnStoreError, "allow|local|deny"),
+		"on_store_error": word(&c.OnStoreError, "local|allow|deny"),
 	})
 }
 
@@ -100,9 +100,9 @@ func readRateLimit(l *line, shortForm []string, c *engine.RateLimit, extra optio
 		return err
 	}
 	if c.Keys == nil {
-		c.Keys = engine.List{"client_ip"}
-	} else if slices.Equal(c.Keys, engine.List{"none"}) {
-		c.Keys = nil
+		c.Keys = engine.KeyList{"client_ip"}
+	} else if slices.Equal(c.Keys, engine.KeyList{"none"}) {
+		c.Keys = engine.KeyList{}
 	}
 	return nil
 }

@@ -73,13 +73,16 @@ func (app *App) Provision(ctx caddy.Context) (err error) {
 		return err
 	}
 	// This comes last, since it may load the HTTP app, whose handlers use this one.
-	app.fronts.live = true
-	return app.coverServers(ctx)
+	if app.fronts.http, err = host.HTTPApp(ctx); err != nil {
+		return err
+	}
+	app.fronts.covered = map[*caddyhttp.Server]bool{}
+	return app.fronts.cover(app.engine)
 }
 
 // Start implements [caddy.App].
 func (app *App) Start() error {
-	if err := app.fronts.install(app.engine); err != nil {
+	if err := app.fronts.check(); err != nil {
 		return err
 	}
 	runningLogs.add(app.logger)

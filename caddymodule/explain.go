@@ -106,6 +106,7 @@ type explainer struct {
 func (x *explainer) begin(v *logwalk.Visit) {
 	x.visit = v
 	caddyhttp.SetVar(v.Request.Context(), explainerVar, x)
+	x.refused = x.inquiry.Challenged(walkedAttributes{visit: v})
 }
 
 // explainerOf is nil for a real request.

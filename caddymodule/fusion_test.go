@@ -22,11 +22,11 @@ var neighbours = []string{
 	`{"handler": "ip_acl", "name": "watched", "deny": ["192.0.2.1"], "default": "allow", "mode": "log_only"}`,
 	`{"handler": "geo_acl", "name": "marked", "deny": ["US"], "action": "count"}`,
 	`{"handler": "abuse_defense", "name": "abuse", "rate": "14/h", "mode": "enforce"}`,
-	`{"handler": "rate_limit", "name": "plain", "rate": "9/h"}`,
-	`{"handler": "rate_limit", "name": "refusals", "rate": "3/h", "count_status": ["429", "403"]}`,
-	`{"handler": "rate_limit", "name": "told", "rate": "12/h", "policy_headers": "ietf"}`,
-	`{"handler": "rate_limit", "name": "patient", "concurrent": 1, "wait": "1s"}`,
-	`{"handler": "rate_limit", "name": "by-path", "rate": "4/h", "paths": [{"path": "/free", "policies": ["none"]}]}`,
+	`{"handler": "rate_limit", "name": "plain", "keys": [], "rate": "9/h"}`,
+	`{"handler": "rate_limit", "name": "refusals", "keys": [], "rate": "3/h", "count_status": ["429", "403"]}`,
+	`{"handler": "rate_limit", "name": "told", "keys": [], "rate": "12/h", "policy_headers": "ietf"}`,
+	`{"handler": "rate_limit", "name": "patient", "keys": [], "concurrent": 1, "wait": "1s"}`,
+	`{"handler": "rate_limit", "name": "by-path", "keys": [], "rate": "4/h", "paths": [{"path": "/free", "policies": ["none"]}]}`,
 	`{"handler": "rate_limit", "rate_limits": {"zone": {"key": "static", "max_events": 50, "window": "1h"}}}`,
 	`{"handler": "vars", "client_ip": "192.0.2.9"}`,
 }
@@ -118,7 +118,7 @@ func (meanwhile pausingBody) Read([]byte) (int, error) {
 
 func TestABanThatBeginsWhileABodyIsReadHoldsAtTheNextGuard(t *testing.T) {
 	site, e := provisionWithEngine(t, "subroute", `{"routes": [
-		{"handle": [{"handler": "rate_limit", "rate": "9/h", "keys": ["json:user"]}, `+neighbours[0]+`]}]}`)
+		{"handle": [{"handler": "rate_limit", "keys": [], "rate": "9/h", "keys": ["json:user"]}, `+neighbours[0]+`]}]}`)
 	w := httptest.NewRecorder()
 	r := preparedRequest(w, "192.0.2.1:1000")
 	r.Method, r.ContentLength, r.Header = http.MethodPost, -1, http.Header{"Content-Type": {"application/json"}}

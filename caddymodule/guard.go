@@ -52,7 +52,7 @@ func attach(ctx caddy.Context, d engine.Directive, at engine.Placement) (*engine
 	if server := host.Server(ctx); server != nil {
 		at.Server = fmt.Sprintf("%p", server)
 	}
-	attached, err := app.Attach(ctx, d, at)
+	attached, err := app.engine.Attach(d, at)
 	if err != nil {
 		return nil, err
 	}
@@ -80,7 +80,7 @@ func (g *guard) use(ctx caddy.Context, attached *engine.Attached) error {
 			prepareWaiting(ctx)
 		}
 		g.annotates = g.annotates || p.SharesLocation() || p.SendsQuota()
-		g.challenges = g.challenges || p.Challenges()
+		g.challenges = g.challenges || p.HonoursPasses()
 	}
 	g.asksStore = g.challenges || slices.ContainsFunc(g.gates(), func(gate *engine.Gate) bool { return gate != nil && gate.MayWait() })
 	return nil

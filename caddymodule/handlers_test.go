@@ -29,7 +29,7 @@ func provisionWithEngine(t *testing.T, name, config string) (caddyhttp.Middlewar
 	ctx, err := caddy.ProvisionContext(&caddy.Config{StorageRaw: storage, AppsRaw: caddy.ModuleMap{
 		"guard": json.RawMessage(`{
 			"geo_locators": {"default": {"type": "geofeed", "entry": ["192.0.2.0/24,US,US-TX"]}},
-			"rate_limiters": {"shared": {"rate": "5/h"}}
+			"rate_limiters": {"shared": {"keys": [], "rate": "5/h"}}
 		}`),
 	}})
 	if err != nil {
@@ -88,7 +88,7 @@ func TestAHandlerThatAProgramLoadsSetsTheRefusalsPlaceholders(t *testing.T) {
 func TestEarlyDataIsNeitherJudgedNorCharged(t *testing.T) {
 	for name, config := range allowingHandlers {
 		if name == "rate_limit" {
-			config = `{"rate": "1/h"}`
+			config = `{"keys": [], "rate": "1/h"}`
 		}
 		handler := provisionHandler(t, name, config)
 		early, retry := serveOverTLS(t, handler, false), serveOverTLS(t, handler, true)
@@ -117,7 +117,7 @@ func TestLogOnlyAndOffServeEarlyData(t *testing.T) {
 	for _, c := range []struct{ name, config string }{
 		{"ip_acl", `{"deny": ["all"], "mode": "MODE"}`},
 		{"geo_acl", `{"deny": ["US"], "mode": "MODE"}`},
-		{"rate_limit", `{"rate": "1/h", "mode": "MODE"}`},
+		{"rate_limit", `{"keys": [], "rate": "1/h", "mode": "MODE"}`},
 		{"abuse_defense", `{"require_user_agent": true, "mode": "MODE"}`},
 		{"subroute", `{"routes": [{"match": [{"ip_acl": {"deny": ["all"], "mode": "MODE"}}]}]}`},
 	} {

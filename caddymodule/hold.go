@@ -13,7 +13,12 @@ import (
 // serveHolding serves a request that has work left for when its status is
 // known or when it ends.
 func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, hold *engine.Hold, quota quotaFields) error {
-	defer hold.Release()
+	defer func() {
+		if wasRefused(r) {
+			hold.Settle(uncountedStatus, engine.Now()) // a drop has no status to watch
+		}
+		hold.Release()
+	}()
 	sources := hold.CostSources()
 	if !hold.AwaitsStatus() && quota == nil && sources == nil {
 		return next.ServeHTTP(w, r)
@@ -69,7 +74,7 @@ func (w *statusWatcher) observe(status int) {
 	}
 	w.observed = true
 	switch {
-	case w.credentials.startsBasicAuth(status, w.Header()["Www-Authenticate"], w.returnedError):
+	case wasRefused(w.request), w.credentials.onlyAsks(status, w.Header()["Www-Authenticate"], w.returnedError):
 		w.hold.Settle(uncountedStatus, engine.Now())
 	case w.request.Context().Err() != nil:
 		w.hold.SettleAbandoned(status, engine.Now())

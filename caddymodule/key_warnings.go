@@ -55,7 +55,7 @@ func (app *App) checkKeyHeader(server *caddyhttp.Server, subject string, origin 
 	switch {
 	case slices.Contains(forwardingHeaders[:], name) || slices.Contains(otherAddressHeaders, name):
 		problem = fmt.Errorf("it goes by the header %s, which a client can send itself to get a new bucket or to spend another's: "+
-			"use the client_ip, with trusted_proxies, trusted_proxies_strict and `client_ip_headers %[1]s` in the server's options", name)
+			"use the client_ip, with trusted_proxies and `client_ip_headers %[1]s` in the server's options", name)
 	case strings.ContainsAny(name, "_.") && !expectsHeader(server, name):
 		option := "expected_dot_headers"
 		if strings.Contains(name, "_") {

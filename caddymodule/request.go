@@ -72,6 +72,8 @@ func (a requestAttributes) Attribute(attribute *engine.Attribute) (string, error
 		return r.RemoteAddr, nil
 	case engine.AttributeForwarding:
 		return forwarding(r), nil
+	case engine.AttributeForwardedFor:
+		return forwardedFor(r), nil
 	case engine.AttributeCookie:
 		return cookieValue(r.Header["Cookie"], attribute.Name), nil
 	case engine.AttributeCookies:

@@ -82,8 +82,15 @@ func answerFor(d *engine.Decision) answer {
 	}
 }
 
+// refusedVar is set on a request that gets an answer of ours.
+const refusedVar = "guard_refused"
+
+// wasRefused tells the limiters that a request has passed that its status is not the site's.
+func wasRefused(r *http.Request) bool { return caddyhttp.GetVar(r.Context(), refusedVar) != nil }
+
 // send writes the answer, or returns it as an error for error routes to shape.
 func (a *answer) send(w http.ResponseWriter, r *http.Request) error {
+	caddyhttp.SetVar(r.Context(), refusedVar, true)
 	if a.drop {
 		abort(r)
 	}

@@ -44,12 +44,7 @@ func (app *App) checkProxyTrust(ctx caddy.Context, policies []*engine.Policy) {
 	switch trusts, err := host.TrustsProxies(server); {
 	case err != nil:
 		app.warnOnce(nil, err.Error())
-	case trusts:
-		if server.TrustedProxiesStrict == 0 {
-			app.warnOnce(server, "this server trusts proxies without trusted_proxies_strict, so a client can choose its own address "+
-				"by sending the forwarding header itself: add trusted_proxies_strict to the server's options")
-		}
-	case slices.ContainsFunc(policies, (*engine.Policy).TrustsHeaders):
+	case !trusts && slices.ContainsFunc(policies, (*engine.Policy).TrustsHeaders):
 		app.warnOnce(server, "a header locator is believed only from a trusted proxy, and this server trusts none, "+
 			"so no client has a location: add trusted_proxies to the server's options")
 	}

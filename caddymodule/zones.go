@@ -129,7 +129,6 @@ func (z *Zones) provisionZones(ctx caddy.Context, origin engine.Origin) error {
 	if z.zoneGate, err = app.engine.AttachZones(zones, !z.DisableMetrics, origin); err != nil {
 		return err
 	}
-	app.checkProxyTrust(ctx, nil)
 	return nil
 }
 

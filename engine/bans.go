@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/notify"
 )
@@ -40,30 +41,38 @@ var noBanRules = banRules{Rules: bans.Rules{Host: new(bans.Host)}}
 
 func (b *engineBans) rules() *banRules { return cmp.Or(b.current.Load(), &noBanRules) }
 
-// BansEverywhere reports whether a limiter has `ban ... everywhere`. A transport
-// must then put every HTTP request to [Engine.Banned], with or without a gate.
+// BansEverywhere reports whether a limiter has `ban ... everywhere`.
 func (e *Engine) BansEverywhere() bool {
 	rules := e.bans.current.Load()
 	return rules != nil && rules.Everywhere() != ""
 }
 
+// MayBan reports whether [Engine.Banned] could refuse anyone right now.
+func (e *Engine) MayBan() bool {
+	e.control.Restore()
+	return e.control.InForce().BansAnyone() || e.BansEverywhere()
+}
+
 // Banned refuses an event that no gate has judged, if an operator has banned its
-// client or a ban holds everywhere. It counts the refusal as one at a listener.
-// The decision has no policy unless [Engine.BansEverywhere].
+// client or a ban holds everywhere. A transport puts every HTTP request to it, with
+// or without a gate. It counts the refusal as one at a listener.
 func (e *Engine) Banned(ev *Event) (d Decision, banned bool) {
 	e.control.Restore()
 	g := Gate{engine: e, scope: ScopeListener}
 	if g.banned(ev) {
-		rules := e.bans.rules()
-		d = Decision{Policy: rules.policies[rules.Everywhere()], Result: Blocked, Reason: ReasonOperatorBan, Refused: true}
-		if d.Policy == nil {
-			return d, true
-		}
-	} else if !e.bans.refuse(ev, &d) {
+		d = Decision{Policy: e.operator, Result: Blocked, Reason: ReasonOperatorBan, Refused: true}
+	} else if !e.bans.refuse(ev, &d, true) {
 		return d, false
 	}
 	g.record(ev, &d)
 	return d, true
+}
+
+// newOperator stands for `caddy guard ban` in logs and metrics, where no gate's policy can.
+func (e *Engine) newOperator() *Policy {
+	p := &Policy{name: ReasonOperatorBan.String(), kind: KindIPACL, config: IPACL{}, engine: e, log: e.host.Log}
+	p.stats = acquireMemory(e, "operator's stats", "", newStats)
+	return p
 }
 
 // Bans lists a page of the bans that hold, newest first.
@@ -74,23 +83,35 @@ func (e *Engine) BannedNetworks(r BanRequest) (iter.Seq[netip.Prefix], error) {
 	return e.control.BannedNetworks(r)
 }
 
-// refuse fills in the decision if a ban of the event's client holds everywhere.
-func (b *engineBans) refuse(ev *Event, d *Decision) bool {
+// refuse fills in the decision if a ban of the event's client holds everywhere. Only
+// a caller that can show a challenge asks for doubtful bans too.
+func (b *engineBans) refuse(ev *Event, d *Decision, doubtfulToo bool) bool {
 	rules, address := b.rules(), ev.Client
 	if !address.IsValid() {
 		address = ev.Peer
 	}
-	ban, banned := rules.HoldingEverywhere(ev.Time, address)
-	if banned {
-		*d = Decision{Policy: rules.policies[ban.Policy], Result: Blocked, Reason: ReasonBannedEverywhere, Refused: true, Wait: ban.Left}
+	switch standing := rules.HoldingEverywhere(ev.Time, address); {
+	case standing.Full.Left > 0:
+		*d = Decision{Policy: rules.policies[standing.Full.Policy], Result: Blocked, Reason: ReasonBannedEverywhere, Refused: true, Wait: standing.Full.Left}
+	case doubtfulToo && standing.Doubtful.Left > 0 && rules.policies[standing.Doubtful.Policy].engine.challenges.doubts(ev):
+		*d = Decision{Policy: rules.policies[standing.Doubtful.Policy], Result: Challenged, Reason: ReasonDoubtfulBan, Refused: true}
+	default:
+		return false
 	}
-	return banned
+	return true
+}
+
+// doubts reports whether a doubtful ban that holds everywhere turns the event away. The calls
+// of an app to its API are left alone, since the app may be on a site that shows no puzzle.
+func (c *challenges) doubts(ev *Event) bool {
+	signs := browser.SignsOf(ev.Attributes)
+	return signs.Has(browser.Induced) && !signs.Has(browser.Consented) && !browser.IsPreflight(ev.Attributes) && !c.vouchesFor(ev)
 }
 
 // loadingBanRules returns the engine's own rules, to add to while it loads.
 func (e *Engine) loadingBanRules() *banRules {
 	if e.bans.current.Load() == nil {
-		host := &bans.Host{IsProxy: e.host.IsProxy, OnBan: e.host.OnBan}
+		host := &bans.Host{IsProxy: e.host.IsProxy, IsFriend: e.friends.covers, OnBan: e.host.OnBan}
 		e.bans.current.Store(&banRules{bans.Rules{Host: host, Places: e.banPlaces}, map[string]*Policy{}})
 	}
 	return e.bans.current.Load()

@@ -89,7 +89,7 @@ func TestTheSparedAreRefusedAndNotBanned(t *testing.T) {
 	forged := eventFrom("192.0.2.1", 0, visitor{"User": "ann"})
 	forged.Unverified = true
 	for _, ev := range []Event{
-		forged, eventFrom("192.0.2.2", 0, visitor{"User": "ann", "Sec-Fetch-Site": "cross-site"}),
+		forged,
 		eventFrom("172.17.0.1", 0, visitor{"User": "ann"}), eventFrom("fd00::1", 0, visitor{"User": "ann"}), eventFrom(proxy.String(), 0, visitor{"User": "ann"}),
 	} {
 		d.story("rate_limit rate_limit", "trap", 200, ev)
@@ -98,7 +98,6 @@ func TestTheSparedAreRefusedAndNotBanned(t *testing.T) {
 	}
 	// What others sent in a client's name has not spent its own quota.
 	d.story("ok", "login", 401, eventFrom("192.0.2.1", 0, visitor{"User": "ann"}))
-	d.story("ok", "login", 401, eventFrom("192.0.2.2", 0, visitor{"User": "ann", "Sec-Fetch-Site": "same-origin"}))
 	if listed := d.listed(BanRequest{}); listed != nil {
 		t.Errorf("%v are banned", listed)
 	}
@@ -231,7 +230,7 @@ func TestARefundOnAnotherNodeExcusesAnOffence(t *testing.T) {
 }
 
 func TestBansCostNothingUnlessConfiguredAndAllocateNothing(t *testing.T) {
-	if plain := newFixture(t, `{"rate_limiters": {"api": {"rate": "1/s"}}}`, Host{}); plain.bans.rules().Keeper != nil {
+	if plain := newFixture(t, `{"rate_limiters": {"api": {"keys": [], "rate": "1/s"}}}`, Host{}); plain.bans.rules().Keeper != nil {
 		t.Error("a config with no ban has a table")
 	}
 	d := newBanning(t)

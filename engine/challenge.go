@@ -58,6 +58,8 @@ type challenges struct {
 	rate Rate
 	// passes counts each pass's requests. It is set once a policy challenges.
 	passes *limit.Limiter
+	// vouched are the browsers that have shown a pass under a doubtful ban.
+	vouched *challenge.Vouched
 }
 
 // compile reads the template and the secret, even if no policy challenges yet.
@@ -114,6 +116,7 @@ func (c *challenges) open(e *Engine) {
 	if c.Secret == nil {
 		c.Secret, c.Storage = acquireMemory(e, "challenge secret", "", challenge.GenerateSecret), e.host.SecretStorage
 	}
+	c.vouched = acquireZero[challenge.Vouched](e, "vouched", "")
 	// A full table must neither refuse a new pass nor leave it uncounted.
 	c.passes = &limit.Limiter{WhenFull: limit.Evict, OnStoreError: limit.FailLocal, BucketSpace: "passes " + c.rate.String()}
 	c.passes.Buckets = acquireMemory(e, "buckets", c.passes.BucketSpace, func() *limit.Buckets {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/challenge"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
@@ -22,15 +23,31 @@ type challenging struct {
 	load *challenge.Load
 }
 
+// challengeRefusal counts as configured, since an error page would hide what to do.
+func challengeRefusal(message string) Refusal {
+	return Refusal{Status: http.StatusForbidden, Body: message + "\n", Configured: true, Message: message, Action: ActionChallenge}
+}
+
+var doubtfulRefusal = challengeRefusal(challengeMessage)
+
+// vouchesFor reports whether the event's browser has shown a pass, now or lately.
+func (c *challenges) vouchesFor(ev *Event) bool {
+	_, hasPass := c.Pass(ev.Time, ev.Client, ev.Attributes)
+	return c.vouched.Meet(ev.Time, ev.Client, ev.Attributes, hasPass)
+}
+
+// HonoursPasses reports whether a pass can change what the policy decides.
+func (p *Policy) HonoursPasses() bool {
+	return p.challenge != nil || p.limiter != nil && p.limiter.bans != nil
+}
+
 // addChallenge completes a policy that has been built.
 func (p *Policy) addChallenge() {
 	p.engine.challenges.open(p.engine)
-	message := challengeMessage
-	if config, ok := p.config.(GeoACL); ok {
-		message = cmp.Or(config.Message, message)
+	refusal := challengeRefusal(challengeMessage)
+	if config, ok := p.config.(GeoACL); ok && config.Message != "" {
+		refusal = challengeRefusal(config.Message)
 	}
-	// It counts as configured, since an error page would hide what to do.
-	refusal := Refusal{Status: http.StatusForbidden, Body: message + "\n", Configured: true, Message: message, Action: ActionChallenge}
 	p.challenge = &challenging{challenges: p.engine.challenges, refusal: p.config.common().shape(refusal)}
 	if p.limiter != nil {
 		p.challenge.load = acquireZero[challenge.Load](p.engine, "load", p.limiter.core.BucketSpace)
@@ -60,7 +77,7 @@ func (p *Policy) Challenges() bool { return p.challenge != nil }
 // reason that is not listed here, such as a ban, is refused as by any policy.
 func (d *Decision) challengeable() bool {
 	if d.Policy.challenge == nil {
-		return false
+		return d.Reason == ReasonDoubtfulBan
 	}
 	switch d.Reason {
 	case ReasonAddressDenied, ReasonInvalidAddress, ReasonLocationDenied, ReasonLocationUnknown,
@@ -79,7 +96,7 @@ func (d *Decision) liftForPass(ev *Event, mode Mode, dryRun bool) {
 }
 
 // judgeHolder decides on an event that has a valid pass, and reports whether it has.
-func (c *challenging) judgeHolder(ev *Event, mode Mode, dryRun bool, d *Decision) bool {
+func (c *challenges) judgeHolder(ev *Event, mode Mode, dryRun bool, d *Decision) bool {
 	pass, ok := c.Pass(ev.Time, ev.Client, ev.Attributes)
 	if !ok {
 		return false
@@ -116,7 +133,7 @@ func (c *challenging) divert(ev *Event, mode Mode, dryRun bool, d *Decision, cha
 	}
 	// An operator's question is about a browser.
 	_, question := ev.Attributes.(*control.Answers)
-	navigation, cost := question || challenge.IsNavigation(ev.Attributes), charge.Cost
+	navigation, cost := question || browser.IsNavigation(ev.Attributes), charge.Cost
 	// A group's dry run is followed by a real one unless it refuses. Where only some
 	// statuses count, the requests say nothing of the rate.
 	if question || dryRun && (!navigation || mode != ModeEnforce) || len(d.Policy.limiter.config.CountStatus) > 0 {
@@ -166,9 +183,9 @@ type ChallengePage struct {
 // ChallengePage issues a puzzle, if the decision is a challenge and the event is
 // a browser's navigation. Otherwise [Decision.Refusal] is the whole answer.
 func (d *Decision) ChallengePage(ev *Event) (ChallengePage, bool) {
-	if !d.challengeable() || !challenge.IsNavigation(ev.Attributes) {
+	if !d.challengeable() || !browser.IsNavigation(ev.Attributes) {
 		return ChallengePage{}, false
 	}
-	c := d.Policy.challenge
+	c := d.Policy.engine.challenges
 	return ChallengePage{[3][]byte{c.Page.Before, []byte(c.Puzzle(ev.Time, ev.Client, ev.Attributes)), c.Page.After}, c.Page.Policy}, true
 }

@@ -40,7 +40,7 @@ func newChallengedSite(t *testing.T, limiter RateLimit) *challengedSite {
 		t.Fatal(err)
 	}
 	t.Cleanup(e.Close)
-	limiter.Action = ActionChallenge
+	limiter.Action, limiter.Keys = ActionChallenge, append(KeyList{}, limiter.Keys...)
 	attached, err := e.Attach(RateLimitDirective{RateLimit: limiter}, Placement{Label: "site"})
 	if err != nil {
 		t.Fatal(err)
@@ -114,7 +114,7 @@ func TestFloodOfNavigationsKeepsTheChallengeUp(t *testing.T) {
 }
 
 func TestLoadIsForOneKeyAndEndsWithReset(t *testing.T) {
-	s := newChallengedSite(t, RateLimit{Rate: Rate{Events: 1, Window: time.Second}, Keys: List{"client_ip"}})
+	s := newChallengedSite(t, RateLimit{Rate: Rate{Events: 1, Window: time.Second}, Keys: KeyList{"client_ip"}})
 	s.want(Allowed, ReasonNone, crawler, pageRequest)
 	s.want(Challenged, ReasonRateLimit, crawler, pageRequest)
 	s.wait(10 * time.Second)
@@ -132,7 +132,7 @@ func TestConcurrencyAndAFullTableChallenge(t *testing.T) {
 	s.want(Challenged, ReasonConcurrency, reader, pageRequest)
 	s.want(Passed, ReasonNone, reader, s.solve())
 
-	s = newChallengedSite(t, RateLimit{Rate: Rate{Events: 5, Window: time.Hour}, Keys: List{"client_ip"}, MaxKeys: 1, MaxKeysAction: "reject"})
+	s = newChallengedSite(t, RateLimit{Rate: Rate{Events: 5, Window: time.Hour}, Keys: KeyList{"client_ip"}, MaxKeys: 1, MaxKeysAction: "reject"})
 	s.want(Allowed, ReasonNone, crawler, pageRequest)
 	s.want(Full, ReasonTableFull, reader, pageRequest)
 	s.want(Passed, ReasonNone, reader, s.solve())

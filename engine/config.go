@@ -29,6 +29,9 @@ type Config struct {
 	// The URLs of webhooks that are told of bans. They may hold placeholders such
 	// as {env.NAME}.
 	Notify List `json:"notify,omitempty"`
+	// Clients that earn and suffer no automatic ban: addresses, CIDRs, "private", or
+	// names of ip_acls. Limits and access lists still apply to them.
+	NeverBan List `json:"never_ban,omitempty"`
 	// The puzzle and the pass of every policy with the action "challenge".
 	Challenge Challenge `json:"challenge,omitzero"`
 }
@@ -97,7 +100,7 @@ func (c Common) checkForList() error {
 	if err := checkRefusalHeader(c.Header); err != nil {
 		return err
 	}
-	return checkExemptions(c.Exempt)
+	return checkExemptions("exempt", c.Exempt)
 }
 
 // Origin is a place in a Caddyfile. It puts a file and line into errors that

@@ -26,9 +26,7 @@ func (p controlled) Facts() control.Facts {
 	}
 	if l := p.limiter; l != nil {
 		facts.Keys, facts.Limiter, facts.Store = &l.keys, &l.core, l.config.Store
-		if l.bans != nil {
-			facts.Spared = l.bans.spared
-		}
+		facts.Apart = l.countsApart()
 	}
 	if c := p.challenge; c != nil && c.load != nil {
 		facts.ForgetLoad = c.load.Forget

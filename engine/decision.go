@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/geo"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
@@ -58,6 +59,7 @@ const (
 	ReasonUnderLoad
 	ReasonPassRate
 	ReasonBannedEverywhere
+	ReasonDoubtfulBan
 	reasonCount
 )
 
@@ -77,6 +79,7 @@ var reasonNames = [reasonCount]string{
 	ReasonConcurrency:      "concurrency",
 	ReasonBanned:           "banned",
 	ReasonBannedEverywhere: control.ReasonBannedEverywhere,
+	ReasonDoubtfulBan:      "doubtful_ban",
 	ReasonTableFull:        "table_full",
 	ReasonBodyTooLarge:     "body_too_large",
 	ReasonRepeatedField:    "repeated_field",
@@ -133,6 +136,10 @@ type Decision struct {
 	keyed bool
 	// pending is set in log_only for a wait that has yet to end, and is counted then.
 	pending bool
+	// signs are the request's, if the limiter goes by them.
+	signs browser.Signs
+	// firstHalf keeps the event to the first half of the quota, and blameless means that it can earn no ban.
+	firstHalf, blameless bool
 	// ownQuota takes the place of the base rate, as a tier does, if hasOwnQuota is set.
 	hasOwnQuota bool
 	ownQuota    limit.Quota

@@ -78,6 +78,9 @@ type Engine struct {
 	bans       engineBans
 	challenges *challenges
 	handover   handover
+	// friends are the clients of never_ban.
+	friends  *exemptions
+	operator *Policy
 	// warnedOfHiddenIP keeps that warning to one line a load.
 	warnedOfHiddenIP atomic.Bool
 
@@ -113,6 +116,7 @@ func New(config Config, host Host) (*Engine, error) {
 		locators: map[string]*locator{},
 		stores:   map[string]*store{},
 		policies: map[string]*Policy{},
+		friends:  new(exemptions),
 	}
 	e.files = source.NewSet(host.Log, func(path string) *source.Counters {
 		return acquireZero[source.Counters](e, "source", path)
@@ -123,7 +127,7 @@ func New(config Config, host Host) (*Engine, error) {
 		e.Close()
 		return nil, err
 	}
-	e.control = e.newControl(config)
+	e.control, e.operator = e.newControl(config), e.newOperator()
 	return e, nil
 }
 
@@ -165,7 +169,7 @@ func (e *Engine) load(config Config) error {
 			return err
 		}
 	}
-	return nil
+	return e.resolveFriends(config.NeverBan)
 }
 
 // Start begins the background work: watching files and URLs, reclaiming idle buckets,

@@ -97,6 +97,9 @@ const (
 	AttributeZoneKey = key.AttributeZoneKey
 	// AttributeForwarding is [ForwardingTrusted], [ForwardingIgnored] or empty.
 	AttributeForwarding = key.AttributeForwarding
+	// AttributeForwardedFor has a line for each header that names hops beyond the client,
+	// with commas between them and the nearest last.
+	AttributeForwardedFor = key.AttributeForwardedFor
 	// AttributeCookies is every Cookie header, joined with semicolons.
 	AttributeCookies = key.AttributeCookies
 	// AttributeRemoteAddress is Caddy's remote address, with or without a port.

@@ -2,11 +2,13 @@ package engine
 
 import (
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/engine/internal/forwarded"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
 	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
@@ -34,6 +36,15 @@ func (x *exemptions) covers(address netip.Addr) bool {
 		}
 	}
 	return false
+}
+
+// admits is covers for the client of an event, who may be a private proxy.
+func (x *exemptions) admits(ev *Event) bool {
+	return x.covers(ev.Client) && forwarded.AllPass(ev.Client, ev.Attributes, x.covers)
+}
+
+func (x *exemptions) names(name string) bool {
+	return slices.ContainsFunc(x.lists, func(list namedList) bool { return list.name == name })
 }
 
 // namesList tells the name of an ip_acl from an address, even a mistyped one.
@@ -66,45 +77,60 @@ func (p *Policy) exemptingEntry(address netip.Addr) string {
 	})
 }
 
-func checkExemptions(entries List) error {
+func checkExemptions(option string, entries List) error {
 	for _, entry := range splitEntries(entries) {
 		if namesList(entry) {
 			continue
 		}
-		if err := checkAddresses("exempt", List{entry}); err != nil {
+		if err := checkAddresses(option, List{entry}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *Engine) resolveExemptions(p *Policy) error {
+// CheckNeverBan finds the mistakes in the option that show without the rest of the config.
+func CheckNeverBan(entries List) error { return checkExemptions("never_ban", entries) }
+
+func (e *Engine) resolveFriends(entries List) (err error) {
+	if err := CheckNeverBan(entries); err != nil {
+		return err
+	}
+	if *e.friends, err = e.compileExemptions(entries, e.host.Log.With("option", "never_ban")); err != nil {
+		return fmt.Errorf("never_ban: %w", err)
+	}
+	return nil
+}
+
+func (e *Engine) resolveExemptions(p *Policy) (err error) {
+	if p.exempt, err = e.compileExemptions(p.config.common().Exempt, p.log); err != nil {
+		return p.wrap(fmt.Errorf("exempt: %w", err))
+	}
+	if p.exempt.names(p.name) {
+		return p.wrap(optionError("exempt", "a list cannot exempt itself: remove its own name"))
+	}
+	return nil
+}
+
+func (e *Engine) compileExemptions(entries List, log *slog.Logger) (x exemptions, err error) {
 	var addresses []string
-	for _, entry := range splitEntries(p.config.common().Exempt) {
+	for _, entry := range splitEntries(entries) {
 		if !namesList(entry) || entry == privateRanges && e.policies[entry] == nil {
 			addresses = append(addresses, entry)
 			continue
 		}
 		other, err := e.named(KindIPACL, entry)
 		if err != nil {
-			return p.wrap(fmt.Errorf("exempt: %w", err))
-		}
-		if other == p {
-			return p.wrap(optionError("exempt", "a list cannot exempt itself: remove its own name"))
+			return x, err
 		}
 		if other.addresses.defaultAllow {
-			p.log.Warn("exempt names an ip_acl that allows by default, so everyone it does not deny is exempt: name a list of the clients to exempt",
+			log.Warn("exempt names an ip_acl that allows by default, so everyone it does not deny is exempt: name a list of the clients to exempt",
 				"ip_acl", entry)
 		}
-		p.exempt.lists = append(p.exempt.lists, namedList{entry, other.addresses.list})
+		x.lists = append(x.lists, namedList{entry, other.addresses.list})
 	}
-	if len(addresses) == 0 {
-		return nil
+	if len(addresses) > 0 {
+		x.table, err = ipacl.NewSet(addresses)
 	}
-	table, err := ipacl.NewSet(addresses)
-	if err != nil {
-		return p.wrap(fmt.Errorf("exempt: %w", err))
-	}
-	p.exempt.table = table
-	return nil
+	return x, err
 }

@@ -54,6 +54,19 @@ func (i *Inquiry) BannedPeer() (peer netip.Addr, banned bool) {
 	return i.question.Peer, g.Bans(&Event{Peer: i.question.Peer, Time: Now()})
 }
 
+// Challenged reports whether a doubtful ban that holds everywhere stops the described request before any route.
+func (i *Inquiry) Challenged(request Attributes) bool {
+	var d Decision
+	if !i.engine.bans.refuse(&Event{Client: i.question.Address, Time: Now(), Attributes: request}, &d, true) || d.Reason != ReasonDoubtfulBan {
+		return false
+	}
+	i.verdicts = append(i.verdicts, Verdict{
+		Policy: d.Policy.name, Kind: d.Policy.kind, Mode: ModeEnforce, Attached: true, Refused: true,
+		Result: d.Result.String(), Reason: d.Reason.String(), Rule: "a doubtful ban, which holds everywhere",
+	})
+	return true
+}
+
 // Ask is [Gate.Decide] for the described request.
 func (i *Inquiry) Ask(at Stop) (decisions Decisions) {
 	if at.Gate.Peeks() {

@@ -49,7 +49,7 @@ func TestExplainNamesTheRuleAndChangesNothing(t *testing.T) {
 		{"api", ExplainRequest{Address: texan}, "unknown", "rate 1/h by header:Authorization", 0},
 		{"api", ExplainRequest{Address: texan, Key: "token"}, "unknown", "tier by header:X-Plan", 0},
 		{"api", ExplainRequest{Address: texan, Key: "token", Headers: noPlan}, "blocked", "rate 1/h by header:Authorization", 0},
-		{"api", ExplainRequest{Address: texan, Headers: visitor{"Authorization": ""}}, "exempt", "missing_key exempt: the request has no header:Authorization", 0},
+		{"api", ExplainRequest{Address: texan, Headers: visitor{"Authorization": "", "X-Plan": ""}}, "allowed", "rate 1/h by client_ip, as the request has no header:Authorization", 0},
 		{"api", ExplainRequest{Address: texan, Key: top.Clients[0].Client, Headers: noPlan}, "blocked", "rate 1/h by header:Authorization", 0},
 		{"api", ExplainRequest{Address: texan, Key: "token", Attributes: visitor{"header:X-Plan": "pro"}}, "allowed", "tier 50/h by header:Authorization", 49},
 		{"api", ExplainRequest{Address: texan, Key: "friend"}, "exempt", "exempt (override)", 0},
@@ -82,8 +82,8 @@ func TestExplainSaysWhatOutlastsABan(t *testing.T) {
 
 func TestExplainOfWaitingAndOfOwnRates(t *testing.T) {
 	d := newFixture(t, `{"rate_limiters": {
-		"line": {"rate": "1/m", "burst": 1, "wait": "5m"}, "short": {"rate": "1/h", "wait": "5m"}, "slot": {"concurrent": 1, "wait": "5m"},
-		"own": {"rate": "1/h", "rate_from": "header:Rate", "tier": {"attribute": "header:Plan", "rates": {"pro": "5/h", "max": "7/h"}}}}}`, Host{})
+		"line": {"keys": [], "rate": "1/m", "burst": 1, "wait": "5m"}, "short": {"keys": [], "rate": "1/h", "wait": "5m"}, "slot": {"keys": [], "concurrent": 1, "wait": "5m"},
+		"own": {"keys": [], "rate": "1/h", "rate_from": "header:Rate", "tier": {"attribute": "header:Plan", "rates": {"pro": "5/h", "max": "7/h"}}}}}`, Host{})
 	for policy := range d.gates {
 		d.want("allowed", policy, "192.0.2.1", nil)
 	}

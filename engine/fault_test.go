@@ -19,7 +19,7 @@ func TestOnAFaultListsRefuseAndLimitersServe(t *testing.T) {
 	}{
 		{GeoACLDirective{GeoACL: GeoACL{Deny: List{"US"}}}, Blocked},
 		{GeoACLDirective{GeoACL: GeoACL{Deny: List{"US"}, Common: Common{Mode: ModeLogOnly}}}, WouldBlock},
-		{RateLimitDirective{RateLimit: RateLimit{Rate: Rate{Events: 5, Window: time.Second}, Keys: List{"host"}}}, FailOpen},
+		{RateLimitDirective{RateLimit: RateLimit{Rate: Rate{Events: 5, Window: time.Second}, Keys: KeyList{"host"}}}, FailOpen},
 		{AbuseDefenseDirective{AbuseDefense: AbuseDefense{RequireUserAgent: true, Common: Common{Mode: ModeEnforce}}}, FailOpen},
 	} {
 		var log bytes.Buffer

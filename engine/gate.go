@@ -112,7 +112,7 @@ func (g *Gate) refuseBanned(ev *Event, decisions Decisions) Decisions {
 	}
 	// An HTTP connection is accepted, so that its requests can be told 403.
 	accepts := g.plane == PlaneHTTP && len(g.policies) > 0 && g.policies[0].judgesConnections()
-	if ban := (Decision{}); !accepts && g.engine.bans.refuse(ev, &ban) {
+	if ban := (Decision{}); !accepts && g.engine.bans.refuse(ev, &ban, false) {
 		return append(decisions, ban)
 	}
 	return decisions
@@ -143,7 +143,7 @@ func (g *Gate) Enforces() bool {
 func (g *Gate) Bans(ev *Event) bool {
 	g = g.current()
 	g.engine.control.Restore()
-	return g.banned(ev) || g.engine.bans.refuse(ev, new(Decision))
+	return g.banned(ev) || g.engine.bans.refuse(ev, new(Decision), false)
 }
 
 // MayWait reports whether a decision can involve a round trip to a store.

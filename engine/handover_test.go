@@ -36,7 +36,7 @@ func (r *reloader) load(line int, limits map[string]int64, names ...string) *Gat
 	config := Config{RateLimiters: map[string]RateLimit{}}
 	for name, events := range limits {
 		config.RateLimiters[name] = RateLimit{
-			Common: Common{Origin: Origin{Line: line}}, Rate: Rate{Events: events, Window: time.Hour}, Keys: List{"client_ip"},
+			Common: Common{Origin: Origin{Line: line}}, Rate: Rate{Events: events, Window: time.Hour}, Keys: KeyList{"client_ip"},
 			Ban: r.ban, BanEverywhere: r.ban != 0,
 		}
 	}

@@ -48,8 +48,8 @@ func (p *Policy) samplePeer(ev *Event, weight uint64) {
 
 // hiddenIP says why the clients' addresses seem hidden, or is empty.
 func (p *Policy) hiddenIP(now int64) string {
-	if cause := p.privateProxy.cause(now); cause != "" || p.survey == nil {
-		return cause
+	if p.survey == nil {
+		return ""
 	}
 	finding := p.survey.Finding(now)
 	if finding.Peers == 0 {
@@ -67,7 +67,7 @@ func (p *Policy) hiddenIP(now int64) string {
 	if p.limiter == nil {
 		effect = "visitors are judged by that address"
 	}
-	return fmt.Sprintf("%s, so %s. If that is your proxy, add it to trusted_proxies, with trusted_proxies_strict.", cause, effect)
+	return fmt.Sprintf("%s, so %s. If that is your proxy, add it to trusted_proxies.", cause, effect)
 }
 
 func (p *Policy) warnOfHiddenIP(now int64) {

@@ -9,6 +9,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
+	"github.com/caddyguard/caddy-guard/engine/internal/waiting"
 )
 
 // Hold is what an admitted event keeps until it ends: concurrency slots, and
@@ -35,10 +36,13 @@ type heldCharge struct {
 	// spentLate means that Remaining and Reset are those of after the status.
 	spentLate bool
 
+	// forgivesMissing means that the statuses 404 and 410 do not count for this event.
+	forgivesMissing bool
 	// offence is the ban that the event could earn once its status is known, and
-	// reservation its place among the events that may yet excuse one.
-	offence     *bans.Offence
-	reservation bans.Reservation
+	// outcome its place among the events that may yet give quota back.
+	offence    *bans.Offence
+	outcome    waiting.Outcome
+	reservedAt int64
 	// value is that of the option `distinct`, and claim what has made it known.
 	value limit.Key
 	claim limit.Charge
@@ -54,13 +58,10 @@ func (h *Hold) add(l *limiter, charge *limit.Charge, awaits bool) {
 
 // follow keeps what `ban` and `distinct` need of the event whose charge was added
 // last. It reads the request now, before a handler can rewrite it.
-func (h *Hold) follow(ev *Event, d *Decision, claim limit.Charge) {
+func (h *Hold) follow(ev *Event, d *Decision, claim limit.Charge, outcome waiting.Outcome) {
 	held := &h.charges[len(h.charges)-1]
-	own := held.awaiting.bans
-	held.value, held.claim, held.offence = d.value, claim, own.offence(ev, &held.Charge)
-	if held.offence != nil && held.Spent {
-		held.reservation = own.Reserve(ev.Time, &held.offence.Ban)
-	}
+	held.value, held.claim, held.offence = d.value, claim, held.awaiting.bans.offence(ev, d, &held.Charge)
+	held.outcome, held.reservedAt, held.forgivesMissing = outcome, ev.Time, held.awaiting.forgivesMissing(ev)
 }
 
 func (c *heldCharge) keepOnlySlot() {
@@ -101,7 +102,8 @@ func (h *Hold) settle(status int, now int64, refund bool) {
 		if held.awaiting == nil {
 			continue
 		}
-		switch counts := held.awaiting.counted.Has(status); {
+		forgiven := held.forgivesMissing && (status == http.StatusNotFound || status == http.StatusGone)
+		switch counts := held.awaiting.counted.Has(status) && !forgiven; {
 		case counts && !held.Spent:
 			held.spendLate(&Event{Client: h.client, Time: now})
 		case !counts && held.Spent && refund:
@@ -109,7 +111,10 @@ func (h *Hold) settle(status int, now int64, refund bool) {
 			limit.Refund(now, &held.claim)
 			held.refunded = true
 		}
-		held.reservation.Settle(now, held.refunded)
+		held.outcome.Settle(now, held.refunded)
+		if held.refunded && held.offence != nil {
+			held.awaiting.bans.Excuse(now, held.reservedAt, &held.offence.Ban)
+		}
 		held.keepOnlySlot()
 	}
 }
@@ -180,7 +185,7 @@ func (h *Hold) Release() {
 	for i := range h.charges {
 		limit.Release(&h.charges[i].Charge)
 		if held := &h.charges[i]; held.awaiting != nil {
-			held.reservation.Settle(Now(), false)
+			held.outcome.Settle(Now(), false)
 		}
 	}
 }

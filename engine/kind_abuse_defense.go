@@ -10,7 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/challenge"
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
 	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
@@ -91,7 +91,7 @@ func (c AbuseDefense) Check() error {
 // bucket is the rate_limit that the defense's token bucket amounts to.
 func (c AbuseDefense) bucket() RateLimit {
 	config := RateLimit{
-		Algorithm: "token_bucket", Keys: List{"client_ip"}, MaxKeys: c.MaxKeys, Store: c.Store,
+		Algorithm: "token_bucket", Keys: KeyList{"client_ip"}, MaxKeys: c.MaxKeys, Store: c.Store,
 	}
 	if c.Rate.Events > 0 {
 		config.Rate, config.Burst = c.Rate, c.Burst
@@ -182,10 +182,10 @@ type abuseDefense struct {
 func (a *abuseDefense) judge(ev *Event, settings *tuning, dryRun bool, d *Decision) {
 	p := d.Policy
 	if p.recent != nil && !dryRun {
-		navigation := p.challenge != nil && challenge.IsNavigation(ev.Attributes)
+		navigation := p.challenge != nil && browser.IsNavigation(ev.Attributes)
 		replay.RecordWithTexts(p.recent, recent.Entry{Time: ev.Time, Client: ev.Client, Navigation: navigation}, ev.Attributes)
 	}
-	if p.exempt.covers(ev.Client) {
+	if p.exempt.admits(ev) {
 		d.Result = Exempt
 		return
 	}

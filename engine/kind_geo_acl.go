@@ -215,7 +215,7 @@ type placeList struct {
 }
 
 func (l *placeList) judge(ev *Event, mode Mode, dryRun bool, d *Decision) {
-	if d.Policy.exempt.covers(ev.Client) {
+	if d.Policy.exempt.admits(ev) {
 		d.Result = Exempt
 		return
 	}

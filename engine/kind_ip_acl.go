@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/fetch"
+	"github.com/caddyguard/caddy-guard/engine/internal/forwarded"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
@@ -288,16 +289,23 @@ func (l *addressList) addressOf(ev *Event) netip.Addr {
 }
 
 func (l *addressList) judge(ev *Event, mode Mode, d *Decision) {
-	l.judgeAddress(l.addressOf(ev), mode, d)
+	l.judgeAddress(l.addressOf(ev), ev, mode, d)
 }
 
-func (l *addressList) judgeAddress(address netip.Addr, mode Mode, d *Decision) {
-	switch {
+func (l *addressList) judgeAddress(address netip.Addr, ev *Event, mode Mode, d *Decision) {
+	// The other sources are meant to judge a proxy.
+	lends := func(passes func(netip.Addr) bool) bool {
+		return !l.byPeer && !l.byRemote && !forwarded.AllPass(address, ev.Attributes, passes)
+	}
+	switch exempt := &d.Policy.exempt; {
 	case !address.IsValid():
 		d.object(ReasonInvalidAddress, mode)
-	case d.Policy.exempt.covers(address):
+	case exempt.covers(address) && !lends(exempt.covers):
 		d.Result = Exempt
 	case !l.list.Allows(address):
+		d.object(ReasonAddressDenied, mode)
+	// A default that allows lets in anyone, and owes nothing to the address.
+	case lends(func(other netip.Addr) bool { return l.list.Allows(other) || exempt.covers(other) }) && l.list.Explain(address).Entry != "":
 		d.object(ReasonAddressDenied, mode)
 	}
 }
@@ -320,7 +328,7 @@ func (l *addressList) explain(q control.Question, t *tuning, d *Decision, v *Ver
 		v.Note = "it judges the address that the connection comes from, which may be a proxy's: give --peer <address>"
 		return
 	}
-	l.judgeAddress(address, t.mode, d)
+	l.judgeAddress(address, eventOf(q.Answers(nil)), t.mode, d)
 	d.liftForPass(eventOf(q.Answers(nil)), t.mode, true)
 	match := l.list.Explain(address)
 	verb := "deny"
@@ -329,6 +337,9 @@ func (l *addressList) explain(q control.Question, t *tuning, d *Decision, v *Ver
 	}
 	if v.Rule = verb + " " + match.Entry; match.Entry == "" {
 		v.Rule = "default " + verb
+	}
+	if match.Allowed && d.Reason == ReasonAddressDenied && d.Result != Passed {
+		v.Note = "it forwards for an address that the list denies: if it is your proxy, add it to trusted_proxies"
 	}
 	if match.File != "" {
 		v.File, v.Line = match.File, match.Line

@@ -67,13 +67,13 @@ type RateLimit struct {
 	// true for a fixed window.
 	Persist *bool `json:"persist,omitempty"`
 	// Up to five attributes that together name a bucket, such as "client_ip"
-	// or "header:Authorization|client_ip". Empty is one bucket for everything.
-	Keys List `json:"keys,omitempty"`
+	// or "header:Authorization|client_ip". It is required, and [] is one bucket for everyone.
+	Keys KeyList `json:"keys,omitzero"`
 	// The leading bits of client_ip that count. The defaults are 32 and 64.
 	IPv4Prefix int `json:"ipv4_prefix,omitempty"`
 	IPv6Prefix int `json:"ipv6_prefix,omitempty"`
-	// An event whose key has no value: "exempt" (the default) passes it
-	// uncounted, "shared" counts it in one extra bucket.
+	// An event whose key has no value: "client_ip" (the default) counts it by its
+	// address, "exempt" passes it uncounted, "shared" counts it in one extra bucket.
 	MissingKey string `json:"missing_key,omitempty"`
 	// The most keys held in memory. The default is 100,000.
 	MaxKeys int `json:"max_keys,omitempty"`
@@ -128,7 +128,7 @@ type RateLimit struct {
 	MaxBody int64 `json:"max_body,omitempty"`
 	// The store that holds the counts. The default is this process's memory.
 	Store string `json:"store,omitempty"`
-	// While the store is down: "allow" (the default), "local" or "deny".
+	// While the store is down: "local" (the default), "allow" or "deny".
 	OnStoreError string `json:"on_store_error,omitempty"`
 }
 
@@ -185,7 +185,7 @@ func (c RateLimit) nameParts() []string {
 	if c.Rate != (Rate{}) {
 		parts[0] = "per-" + setting.Per(c.Rate)
 	}
-	if !slices.Equal(c.Keys, List{"client_ip"}) {
+	if !slices.Equal(c.Keys, KeyList{"client_ip"}) {
 		keys := strings.NewReplacer("{", "", "}", "").Replace(strings.Join(c.Keys, "-"))
 		parts = append(parts, "by-"+cmp.Or(keys, "none"))
 	}
@@ -236,7 +236,7 @@ func (c RateLimit) Check() error {
 	if err := firstError(
 		c.check(),
 		oneOf("algorithm", c.Algorithm, slices.Sorted(maps.Keys(algorithms))...),
-		oneOf("missing_key", c.MissingKey, "exempt", "shared"),
+		oneOf("missing_key", c.MissingKey, "client_ip", "exempt", "shared"),
 		oneOf("max_keys_action", c.MaxKeysAction, slices.Sorted(maps.Keys(whenFull))...),
 		oneOf("action", c.Action, ActionReject, ActionCount, ActionClose, ActionChallenge),
 		oneOf("policy_headers", c.PolicyHeaders, HeadersNone, HeadersIETF, HeadersLegacy),
@@ -253,11 +253,14 @@ func (c RateLimit) Check() error {
 	); err != nil {
 		return err
 	}
+	if c.Keys == nil {
+		return optionError("keys", `it is missing: write "keys": ["client_ip"] to limit each client, or "keys": [] for one count that everyone shares`)
+	}
 	compiled, err := c.compile()
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(compiled.keys.Attributes(), func(a Attribute) bool { return a.Kind == AttributeClientIP }) {
+	if c.MissingKey != "client_ip" && !slices.ContainsFunc(compiled.keys.Attributes(), func(a Attribute) bool { return a.Kind == AttributeClientIP }) {
 		const unused = "it applies to the client_ip attribute, which the key does not have: add client_ip to the key, or remove it"
 		if c.IPv4Prefix != 0 {
 			return optionError("ipv4_prefix", unused)
@@ -319,6 +322,7 @@ func (c RateLimit) compile() (*limiter, error) {
 	if err != nil {
 		return nil, err
 	}
+	keys.MissingByAddress = len(c.Keys) > 0 && (c.MissingKey == "" || c.MissingKey == "client_ip")
 	l := &limiter{
 		config:       c,
 		keys:         keys,

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
 	"github.com/caddyguard/caddy-guard/engine/internal/distinct"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
@@ -35,6 +36,14 @@ type limiter struct {
 	wait          *waiting.Rule
 	tierAttribute *Attribute
 	rateFrom      *Attribute
+	// outcomes is set if events reserve quota until their status is known.
+	outcomes *waiting.Outcomes
+	// spared counts apart the events that a forger or a page could have sent in a client's
+	// name, and subresources a browser's missing parts of pages. Each may be nil.
+	spared, subresources *limit.Limiter
+	purpose              purpose
+	// readsSigns is set if it matters whether a page could have induced a request.
+	readsSigns bool
 	// saved is nil unless the counts persist.
 	saved []savedTable
 	// metered is set if some gate takes the cost from the answer.
@@ -74,7 +83,7 @@ func (l *limiter) open(e *Engine, p *Policy, limits string) error {
 		HearsResets:  c.Store == defaultStore,
 		WhenFull:     whenFull[cmp.Or(c.MaxKeysAction, "evict")],
 		CountOnly:    c.Action == ActionCount,
-		OnStoreError: onStoreError[c.OnStoreError],
+		OnStoreError: onStoreError[cmp.Or(c.OnStoreError, "local")],
 		Calendar:     l.core.Calendar,
 		SlotSpace:    slotSpace,
 		BucketSpace:  fmt.Sprintf("%s %s %s", slotSpace, storedAs, limits),
@@ -105,6 +114,10 @@ func (l *limiter) open(e *Engine, p *Policy, limits string) error {
 	if l.distinct != nil {
 		l.openDistinct(e)
 	}
+	if l.counted != nil && !l.counted.After {
+		l.outcomes = acquireZero[waiting.Outcomes](e, "outcomes", l.core.BucketSpace)
+	}
+	l.openApart(e)
 	if c.Ban != 0 {
 		l.openBans(e)
 	}
@@ -127,10 +140,7 @@ func (l *limiter) cores() []*limit.Limiter {
 	if l.distinct != nil {
 		cores = append(cores, &l.distinct.Shown)
 	}
-	if l.bans != nil && l.bans.spared != nil {
-		cores = append(cores, l.bans.spared)
-	}
-	return cores
+	return append(cores, l.countsApart()...)
 }
 
 // attributes lists everything that the limiter reads from an event.
@@ -188,7 +198,7 @@ const (
 func (l *limiter) prepare(ev *Event, settings *tuning, cost int64, dryRun bool, d *Decision, charge *limit.Charge) preparation {
 	l.restoreCounts()
 	overrides := l.policy.inForce()
-	if l.policy.exempt.covers(ev.Client) || overrides.ExemptsAddress(ev.Client) {
+	if l.policy.exempt.admits(ev) || overrides.ExemptsAddress(ev.Client) {
 		d.Result = Exempt
 		return settled
 	}
@@ -199,8 +209,8 @@ func (l *limiter) prepare(ev *Event, settings *tuning, cost int64, dryRun bool, 
 	if !dryRun && (err != nil || unknown != nil || !l.sawKey.Load()) {
 		l.watchKey(unknown, err)
 	}
-	if err != nil && l.shareMissing && errors.Is(err, key.ErrNoValue) {
-		bucket, err = key.Missing, nil
+	if err != nil && errors.Is(err, key.ErrNoValue) {
+		bucket, err = l.missingKey(ev)
 	}
 	quota := settings.quota
 	if err == nil && (l.tierAttribute != nil || l.rateFrom != nil || overrides != nil) {
@@ -221,8 +231,8 @@ func (l *limiter) prepare(ev *Event, settings *tuning, cost int64, dryRun bool, 
 	}
 	charge.Limiter, charge.Key, charge.Quota = &l.core, bucket, quota
 	charge.Cost, charge.Shadow = cmp.Or(cost, l.cost), settings.mode == ModeLogOnly
-	if l.bans != nil {
-		if next := l.bans.prepare(ev, settings.mode, d, charge); next != toCharge {
+	if l.readsSigns && quota.Window != 0 {
+		if next := l.prepareBySigns(ev, settings.mode, dryRun, d, charge); next != toCharge {
 			return next
 		}
 	}
@@ -235,6 +245,31 @@ func (l *limiter) prepare(ev *Event, settings *tuning, cost int64, dryRun bool, 
 		return c.divert(ev, settings.mode, dryRun, d, charge)
 	}
 	return toCharge
+}
+
+func (l *limiter) prepareBySigns(ev *Event, mode Mode, dryRun bool, d *Decision, charge *limit.Charge) preparation {
+	d.signs = browser.SignsOf(ev.Attributes)
+	if l.bans != nil {
+		if next := l.bans.prepare(ev, mode, dryRun, d, charge); next != toCharge {
+			return next
+		}
+	}
+	if d.signs.Has(browser.Induced) {
+		return l.allowForBrowser(ev, d, charge)
+	}
+	return toCharge
+}
+
+// missingKey is the bucket of an event that lacks a part of the key. A browser sends
+// a preflight without the key's header or cookie, whatever its page does.
+func (l *limiter) missingKey(ev *Event) (limit.Key, error) {
+	switch {
+	case l.shareMissing:
+		return key.Missing, nil
+	case l.keys.MissingByAddress && ev.Client.IsValid() && !browser.IsPreflight(ev.Attributes):
+		return l.keys.OfAddress(ev.Client), nil
+	}
+	return limit.Key{}, key.ErrNoValue
 }
 
 // settleUnread decides on an event whose key or tier could not be read.
@@ -271,7 +306,7 @@ func (l *limiter) watchKey(unknown *Attribute, err error) {
 	} else if errors.Is(err, key.ErrNoValue) && l.misses.Add(1) == missesBeforeWarning && !l.warnedOfKey.Swap(true) {
 		l.policy.log.Warn("the key has been missing from every event so far: check its spelling; a key that authentication sets needs "+
 			"the limiter after it inside `route`; Caddy drops request headers with '_' or '.' in the name",
-			"key", l.keys.String(), "missing_key", cmp.Or(l.config.MissingKey, "exempt"))
+			"key", l.keys.String(), "missing_key", cmp.Or(l.config.MissingKey, "client_ip"))
 	}
 }
 

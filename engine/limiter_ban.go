@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
@@ -68,27 +69,18 @@ type limiterBans struct {
 	bans.Rule
 	limiter *limiter
 	keeper  *bans.Keeper
-	// shadow is the limiter's core for log_only, which leaves no ban in a store.
-	shadow limit.Limiter
-	// spared counts the events that can earn no ban, apart from the rest. Otherwise
-	// a hostile page or a forged datagram could spend a client's quota, and its own
-	// next request would earn the ban. It is nil without `everywhere`.
-	spared *limit.Limiter
+	// lenient is the limiter's core for the events that must leave no ban in a store.
+	lenient limit.Limiter
 }
 
 // openBans comes last in opening a limiter, as it copies the core.
 func (l *limiter) openBans(e *Engine) {
 	c, p := l.config, l.policy
-	own := &limiterBans{limiter: l, shadow: l.core, Rule: bans.Rule{
+	own := &limiterBans{limiter: l, Rule: bans.Rule{
 		Policy: p.name, Keys: &l.keys, Everywhere: c.BanEverywhere, Log: p.log, Stats: acquireZero[bans.Stats](e, "ban stats", p.name),
 		Mode:    func() Mode { return p.tuning.Load().mode },
 		Exempts: func(client netip.Addr) bool { return p.exempt.covers(client) || p.inForce().ExemptsAddress(client) },
 	}}
-	if c.BanEverywhere {
-		own.spared = new(l.core)
-		own.spared.BucketSpace += " spared"
-		own.spared.Buckets = e.buckets(own.spared.BucketSpace, l.core.Buckets.Algorithm(), cmp.Or(c.MaxKeys, defaultMaxKeys))
-	}
 	if c.Store != "" {
 		// The store refuses the key on every node at once, even without a store
 		// named default. Its ban must not outlast the one in the table.
@@ -98,55 +90,63 @@ func (l *limiter) openBans(e *Engine) {
 	if len(c.LaterBans) > 0 {
 		forget = forgetSeveral
 	}
-	own.Reserves, own.Terms.Forget = l.counted != nil && !l.counted.After, time.Duration(cmp.Or(c.Forget, forget))
+	own.Outcomes, own.Terms.Forget = l.outcomes, time.Duration(cmp.Or(c.Forget, forget))
 	for _, d := range c.banDurations() {
 		own.Terms.Durations = append(own.Terms.Durations, time.Duration(d))
 	}
+	e.challenges.open(e)
 	e.addBanRule(p, &own.Rule)
 	l.bans, own.keeper = own, e.bans.rules().Keeper
 }
 
-func (b *limiterBans) spares(ev *Event) bool {
-	return b.Spares(ev.Client, ev.Unverified, ev.Attributes)
-}
-
 // prepare decides on a key that is banned, and on a trap. For any other event
 // it points the charge at the buckets that count it.
-func (b *limiterBans) prepare(ev *Event, mode Mode, d *Decision, charge *limit.Charge) preparation {
-	l := b.limiter
-	if charge.Quota.Window == 0 {
-		return toCharge // an unlimited tier
-	}
+func (b *limiterBans) prepare(ev *Event, mode Mode, dryRun bool, d *Decision, charge *limit.Charge) preparation {
+	l, challenges := b.limiter, b.limiter.policy.engine.challenges
 	refuse := func(reason Reason, wait time.Duration) {
 		d.object(reason, mode)
 		d.Wait, d.Quota = wait, Quota{Limit: charge.Quota.Events, Window: charge.Quota.Window, Reset: wait}
 	}
-	if ban, banned := b.Holding(ev.Time, ev.Client, charge.Key); banned {
-		refuse(ReasonBanned, ban.Wait)
+	standing := b.Holding(ev.Time, ev.Client, charge.Key)
+	if standing.Full.Left > 0 {
+		refuse(ReasonBanned, standing.Full.Wait)
 		return settled
 	}
-	spared := b.spares(ev)
+	inDoubt, induced := standing.Doubtful.Left > 0, d.signs.Has(browser.Induced)
+	spared := b.Spares(ev.Client, ev.Unverified)
+	d.blameless = spared || b.IsFriend(ev.Client)
 	switch {
 	case charge.Quota.Events == 0 && l.config.isTrap():
 		// It needs no bucket, so neither a full table nor a store can stop it.
-		if refuse(ReasonRateLimit, charge.Quota.Window); spared {
+		if refuse(ReasonRateLimit, charge.Quota.Window); d.blameless {
 			return settled
 		}
+		if d.signs.Has(browser.Consented) {
+			d.signs = 0 // a browser would not have got past the preflight, which the trap refuses
+		}
 		return trapped
+	case inDoubt && induced && !challenges.vouchesFor(ev):
+		d.object(ReasonDoubtfulBan, mode)
+		return settled
+	// The count of missing pages may be all a stranger's doing, and would hide the pages that exist.
+	case inDoubt && induced && l.purpose == againstScanning && !d.signs.Has(browser.Foreign) && challenges.judgeHolder(ev, mode, dryRun, d):
+		return settled
 	case spared:
-		charge.Limiter = b.spared
-	case charge.Shadow:
-		charge.Limiter = &b.shadow
+		charge.Limiter = l.spared
+	case induced || inDoubt || d.blameless || charge.Shadow:
+		charge.Limiter = &b.lenient
 	}
 	return toCharge
 }
 
 // offence describes the ban that the event would earn, or is nil if it can earn none.
-func (b *limiterBans) offence(ev *Event, charge *limit.Charge) *bans.Offence {
-	if b == nil || charge.Limiter == b.spared || charge.Quota.Window == 0 {
+func (b *limiterBans) offence(ev *Event, d *Decision, charge *limit.Charge) *bans.Offence {
+	if b == nil || d.blameless || charge.Quota.Window == 0 {
 		return nil
 	}
-	return b.OffenceOf(ev.Client, ev.Attributes, charge)
+	offence := b.OffenceOf(ev.Client, ev.Attributes, charge, d.signs.Has(browser.Induced))
+	offence.FirstHalf = d.firstHalf
+	return offence
 }
 
 // offend bans the client of a charge that was trapped or over its rate, and puts
@@ -155,12 +155,44 @@ func (b *limiterBans) offend(now int64, offence *bans.Offence, charge *limit.Cha
 	if offence == nil {
 		return
 	}
+	l := b.limiter
 	offence.Charge, offence.At, offence.Ban.Reason = *charge, now, "trap"
-	if !b.limiter.config.isTrap() || charge.Quota.Events > 0 {
+	if !l.config.isTrap() || charge.Quota.Events > 0 {
 		offence.Ban.Reason, offence.Ban.Rate = ReasonRateLimit.String(), rateOf(charge.Quota).String()
+		if b.blamesBrowser(now, offence) {
+			return
+		}
 	}
-	d.Wait = b.Offend(offence)
-	d.Quota.Remaining, d.Quota.Reset = 0, d.Wait
+	if offence.FirstHalf {
+		offence.Charge.Cost += secondHalf(charge)
+	}
+	wait := b.Offend(offence)
+	if !offence.Ban.Doubtful {
+		d.Wait, d.Quota.Remaining, d.Quota.Reset = wait, 0, wait
+	} else if d.Refused && l.purpose == againstScanning || d.Refused && offence.FirstHalf {
+		d.object(ReasonDoubtfulBan, ModeEnforce) // with a pass, a page is served at once
+	}
+}
+
+// blamesBrowser reports whether a sure offence is excused, because the client's browser
+// has overdrawn their one count within the last window. It remembers such a browser.
+func (b *limiterBans) blamesBrowser(now int64, offence *bans.Offence) bool {
+	l, charge := b.limiter, &offence.Charge
+	if l.purpose == againstScanning || offence.FirstHalf {
+		return false
+	}
+	plain := *l.spared
+	plain.Concurrent, plain.Spending, plain.WhenFull = 0, limit.OnAdmission, limit.Evict
+	mark := [1]limit.Charge{{Limiter: &plain, Key: key.OfPair(charge.Key, key.Everyone), Quota: limit.Quota{Events: 1, Window: charge.Quota.Window}, Cost: 1}}
+	if offence.Ban.Doubtful {
+		limit.Take(now, mark[:])
+		return false
+	}
+	if b.Holding(now, offence.Ban.Client, charge.Key).Doubtful.Left == 0 {
+		return false
+	}
+	_ = limit.Peek(now, &mark[0]) // the verdict is then that of on_store_error
+	return mark[0].Verdict == limit.OverRate
 }
 
 // trouble is the first problem of the table, which all limiters with `ban` share.

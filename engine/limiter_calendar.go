@@ -67,6 +67,10 @@ func (l *limiter) openWindows() {
 			core.KeepsWindows = l.config.keepsWindows()
 		}
 	}
+	if l.bans != nil {
+		l.bans.lenient = l.core
+		l.bans.lenient.Ban = 0
+	}
 }
 
 // savedTable is a table of a limiter that persists, and where this config keeps it.

@@ -105,8 +105,8 @@ type meteredCharge struct {
 	open, corrected bool
 }
 
-func (h *Hold) meter(l *limiter, source *cost.Source, ev *Event, charge *limit.Charge) {
-	h.metered = append(h.metered, meteredCharge{Charge: *charge, limiter: l, source: source, offence: l.bans.offence(ev, charge), open: true})
+func (h *Hold) meter(l *limiter, source *cost.Source, ev *Event, d *Decision, charge *limit.Charge) {
+	h.metered = append(h.metered, meteredCharge{Charge: *charge, limiter: l, source: source, offence: l.bans.offence(ev, d, charge), open: true})
 }
 
 // CostSources says where the event's answer is to be read for [Hold.SettleCost].

@@ -19,7 +19,7 @@ func TestAFloodIsOneCrossingHoweverSmallTheLimit(t *testing.T) {
 		`"rate": "1/s", "ban": "4s"`:                   3,
 	} {
 		crossings := 0
-		d := newFixture(t, `{"rate_limiters": {"api": {`+options+`}}}`, Host{OnCrossing: func(Crossing) { crossings++ }})
+		d := newFixture(t, `{"rate_limiters": {"api": {"keys": [], `+options+`}}}`, Host{OnCrossing: func(Crossing) { crossings++ }})
 		event := Event{Time: Now()}
 		for flood := 1; flood <= 2; flood++ {
 			// Ten seconds of requests in overlapping pairs, then a pause.

@@ -21,16 +21,18 @@ func (l *limiter) explain(q control.Question, t *tuning, d *Decision, v *Verdict
 	switch {
 	case next == absent:
 		v.Result = control.VerdictNotApplicable
-	case l.policy.exempt.covers(q.Address) || l.policy.inForce().ExemptsAddress(q.Address):
+	case l.policy.exempt.admits(eventOf(answers)) || l.policy.inForce().ExemptsAddress(q.Address):
 	case q.Request == nil && d.Reason == ReasonRateLimit && l.config.isTrap() && d.Quota.Limit == 0:
 		v.Result, v.Needs, v.Note = VerdictUnknown, "a URL", "it is a trap, which refuses every request that gets to it: give --url"
 	case (keyErr != nil || l.policy.isZone()) && missingKey != "" && len(q.Hashed) == 0:
 		v.Result, v.Rule, v.Needs, v.Note = VerdictUnknown, l.rule(t, Quota{}), "a key", missingKey+", or --key <value>"
 	case d.Result == Exempt && !d.keyed:
-		v.Rule = "missing_key exempt: the request has no " + l.keys.String()
+		v.Rule = "uncounted: the request has no " + l.keys.String()
 	case d.Result != Exempt && missingRate != "":
 		v.Result, v.Needs, v.Note = VerdictUnknown, attribute.String(), missingRate
 		v.Rule = option + v.Needs
+	case keyErr != nil && d.keyed && !key.IsHashed(d.key):
+		v.Rule = strings.Replace(v.Rule, " by "+l.keys.String(), " by client_ip, as the request has no "+l.keys.String(), 1)
 	case l.policy.isZone() && q.Request == nil && q.Key == "":
 		v.Note = "its key was taken to be the address: give --url, or --key <value>"
 	case missingKey != "" && len(q.Hashed) == 0:
@@ -89,14 +91,17 @@ func (l *limiter) peek(answers *control.Answers, settings *tuning, d *Decision, 
 		}
 		if l.policy.inForce().ExemptsKey(d.key) {
 			d.Result, next = Exempt, settled
-		} else if next == toCharge && l.bans != nil {
-			next = l.bans.prepare(ev, settings.mode, d, &charge)
+		} else if next == toCharge && l.readsSigns && charge.Quota.Window != 0 {
+			next = l.prepareBySigns(ev, settings.mode, true, d, &charge)
 		}
 	}
 	if next == toCharge {
 		if l.wait != nil {
 			v.Note = l.explainWait(ev, &charge)
 		} else {
+			if d.firstHalf {
+				charge.Cost += secondHalf(&charge)
+			}
 			_ = limit.Peek(ev.Time, &charge) // the verdict is then that of on_store_error
 		}
 		l.conclude(&charge, d)

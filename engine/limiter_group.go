@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/engine/internal/waiting"
 )
 
 // Each connection has a stack of its own, which is seldom in cache. So the common
@@ -41,7 +42,7 @@ func (g *Gate) charge(ev *Event, buffer []Decision, charges []limit.Charge, earl
 
 	var positionBuffer [UsualDecisions]int
 	decisions, positions := buffer[:0], positionBuffer[:0]
-	var waits, hasDistinct bool
+	var waits, hasDistinct, reserves, halves bool
 	for _, p := range g.policies {
 		l, settings := p.limiter, p.tuning.Load()
 		if settings.mode == ModeOff || early && (l.mayWait() || l.wait != nil) {
@@ -53,12 +54,15 @@ func (g *Gate) charge(ev *Event, buffer []Decision, charges []limit.Charge, earl
 		d.Policy = p
 		next := l.prepare(ev, settings, g.cost, early, d, charge)
 		if next == trapped {
-			l.bans.offend(ev.Time, l.bans.offence(ev, charge), charge, d)
+			l.bans.offend(ev.Time, l.bans.offence(ev, d, charge), charge, d)
 		}
 		switch {
+		case next == toCharge && early && l.outcomes != nil: // its quota may be only reserved
+			decisions = decisions[:last]
 		case next == toCharge:
 			positions = append(positions, last)
 			waits, hasDistinct = waits || l.wait != nil, hasDistinct || l.distinct != nil
+			reserves, halves = reserves || l.outcomes != nil, halves || d.firstHalf
 			continue
 		case next == absent:
 			decisions = decisions[:last]
@@ -77,14 +81,24 @@ func (g *Gate) charge(ev *Event, buffer []Decision, charges []limit.Charge, earl
 	if hasDistinct && !early {
 		claims = claimValues(ev.Time, charges, decisions, positions)
 	}
+	var outcomes []waiting.Outcome
+	if reserves {
+		outcomes = enterOutcomes(charges, decisions, positions)
+		// The hold takes over those that it must settle.
+		defer func() {
+			for i := range outcomes {
+				outcomes[i].Settle(ev.Time, false)
+			}
+		}()
+	}
 	switch {
 	case early:
 		if !limit.TakeIfRefused(ev.Time, charges) {
 			return nil, nil
 		}
-	case !waits:
+	case !waits && !reserves && !halves:
 		limit.Take(ev.Time, charges)
-	case g.takeInTurn(ev, charges, decisions, positions): // the client has left
+	case g.takeWithOptions(ev, charges, decisions, positions, outcomes, waits): // the client has left
 		for i := range claims {
 			limit.Refund(ev.Time, &claims[i])
 		}
@@ -94,8 +108,11 @@ func (g *Gate) charge(ev *Event, buffer []Decision, charges []limit.Charge, earl
 		charge, d := &charges[i], &decisions[positions[i]]
 		l := d.Policy.limiter
 		l.conclude(charge, d)
+		if outcomes != nil && !charge.Spent {
+			outcomes[i].Settle(ev.Time, false)
+		}
 		if l.bans != nil && charge.Verdict == limit.OverRate {
-			l.bans.offend(ev.Time, l.bans.offence(ev, charge), charge, d)
+			l.bans.offend(ev.Time, l.bans.offence(ev, d, charge), charge, d)
 		}
 		if claims != nil && !charge.Spent {
 			limit.Refund(ev.Time, &claims[i])
@@ -104,10 +121,29 @@ func (g *Gate) charge(ev *Event, buffer []Decision, charges []limit.Charge, earl
 			l.report(ev, charge, d)
 		}
 		if l.metered || l.counted != nil || charge.Holding {
-			hold = g.keep(hold, ev, d, charges, claims, i)
+			hold = g.keep(hold, ev, d, charges, claims, outcomes, i)
 		}
 	}
 	return decisions, hold
+}
+
+// takeWithOptions is [limit.Take] for a group that may wait, or keeps to a half. It
+// reports whether the client has left, in which case nothing is spent.
+func (g *Gate) takeWithOptions(ev *Event, charges []limit.Charge, decisions Decisions, positions []int, outcomes []waiting.Outcome, waits bool) (left bool) {
+	takeWhole := func() {
+		if waits {
+			left = g.takeInTurn(ev, charges, decisions, positions)
+		} else {
+			limit.Take(ev.Time, charges)
+		}
+	}
+	take := func() { takeWithinHalves(ev, charges, decisions, positions, takeWhole) }
+	if outcomes == nil || waits {
+		take()
+	} else {
+		takeAfterOutcomes(ev, charges, decisions, positions, outcomes, take)
+	}
+	return left
 }
 
 // extended adds a zero element in place, where append would build it on the stack first.
@@ -121,7 +157,7 @@ func extended[E Decision | limit.Charge](s []E) []E {
 }
 
 // keep adds to the event's hold whatever is left to do for the charge at index i.
-func (g *Gate) keep(hold *Hold, ev *Event, d *Decision, charges, claims []limit.Charge, i int) *Hold {
+func (g *Gate) keep(hold *Hold, ev *Event, d *Decision, charges, claims []limit.Charge, outcomes []waiting.Outcome, i int) *Hold {
 	l, charge := d.Policy.limiter, &charges[i]
 	metered := l.metered && charge.Spent && l.costSource(g.price) != nil
 	awaits := l.counted != nil && (charge.Spent || limit.Defers(charges, charge))
@@ -129,7 +165,7 @@ func (g *Gate) keep(hold *Hold, ev *Event, d *Decision, charges, claims []limit.
 		hold = &Hold{client: ev.Client}
 	}
 	if metered {
-		hold.meter(l, l.costSource(g.price), ev, charge)
+		hold.meter(l, l.costSource(g.price), ev, d, charge)
 	}
 	if awaits || charge.Holding {
 		hold.add(l, charge, awaits)
@@ -139,7 +175,11 @@ func (g *Gate) keep(hold *Hold, ev *Event, d *Decision, charges, claims []limit.
 		if claims != nil {
 			claim = claims[i]
 		}
-		hold.follow(ev, d, claim)
+		var outcome waiting.Outcome
+		if outcomes != nil {
+			outcome, outcomes[i] = outcomes[i], waiting.Outcome{}
+		}
+		hold.follow(ev, d, claim, outcome)
 	}
 	return hold
 }

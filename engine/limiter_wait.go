@@ -37,8 +37,10 @@ func (l *limiter) openWait(e *Engine) {
 	}
 }
 
-// Waits reports whether the policy may hold a request until its turn.
-func (p *Policy) Waits() bool { return p.limiter != nil && p.limiter.wait != nil }
+// Waits reports whether the policy may hold a request until its turn, or until others have ended.
+func (p *Policy) Waits() bool {
+	return p.limiter != nil && (p.limiter.wait != nil || p.limiter.outcomes != nil)
+}
 
 // takeInTurn is [limit.Take] for a group that has limiters with `wait`. It
 // reports whether the client has left, in which case nothing is spent.

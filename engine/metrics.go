@@ -88,6 +88,7 @@ type StoreState struct {
 func (e *Engine) Metrics(now time.Time) Metrics {
 	m := Metrics{SecretStored: e.challenges.secretStored()}
 	m.Bans, m.BanTable = e.banMetrics()
+	m.Decisions = e.operator.decisionCounts()
 	for _, p := range e.Policies() {
 		m.Decisions = append(m.Decisions, p.decisionCounts()...)
 		if p.abuse != nil {
@@ -136,7 +137,7 @@ func (p *Policy) decisionCounts() []DecisionCount {
 				count := p.stats.decisions[plane][scope][result].Load()
 				possible := p.limiter != nil || result != Full && result != FailOpen
 				if result == Challenged || result == Passed {
-					possible = p.Challenges()
+					possible = p.Challenges() || result == Challenged && p.HonoursPasses()
 				}
 				if count > 0 || p.attached[plane][scope] && possible {
 					counts = append(counts, DecisionCount{p.kind, p.name, plane, scope, result, count})

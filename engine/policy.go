@@ -34,8 +34,6 @@ type Policy struct {
 	// survey is set for a policy that judges by the client's address. It is
 	// not pooled, because a reload may change which proxies are trusted.
 	survey *peers.Survey
-	// privateProxy is set for a policy that may favour a private address.
-	privateProxy *privateProxy
 	// recent keeps the requests of a policy that counts, for a live replay. It may be nil.
 	recent *recent.Log
 	engine *Engine
@@ -113,7 +111,6 @@ func (e *Engine) define(name string, config policyConfig) (*Policy, error) {
 	if p.judgesClientIP() {
 		p.survey = new(peers.Survey)
 	}
-	p.privateProxy = newPrivateProxy(p)
 	e.openLog(p)
 	e.policies[name] = p
 	return p, nil

@@ -67,9 +67,6 @@ func (g *Gate) record(ev *Event, d *Decision) {
 	}
 	p := d.Policy
 	n := p.stats.decisions[g.plane][g.scope][d.Result].Add(1)
-	if p.privateProxy != nil && g.plane == PlaneHTTP {
-		p.privateProxy.observe(ev, d)
-	}
 	if p.survey != nil && g.plane == PlaneHTTP {
 		if weight := p.survey.Weight(n, ev.Client); weight != 0 {
 			p.samplePeer(ev, weight)

@@ -33,19 +33,18 @@ type Refusal struct {
 
 // Refusal describes the answer to a refused event.
 func (d *Decision) Refusal() Refusal {
+	if d.Reason == ReasonDoubtfulBan {
+		return doubtfulRefusal
+	}
 	if d.challengeable() {
 		return d.Policy.challenge.refusal
 	}
 	// These are not the policy's own verdict, so its options do not shape them.
 	switch d.Reason {
-	case ReasonBannedEverywhere:
+	case ReasonBannedEverywhere, ReasonOperatorBan:
 		return Refusal{Status: http.StatusForbidden, Message: deniedMessage, Action: ActionReject}
 	case ReasonHoneypot:
 		return Refusal{Status: http.StatusOK, Body: honeypotAnswer, Configured: true, Message: deniedMessage, Action: ActionReject}
-	case ReasonOperatorBan:
-		if d.Policy.kind != KindIPACL {
-			return Refusal{Status: http.StatusForbidden, Message: deniedMessage, Action: ActionReject}
-		}
 	case ReasonPassRate:
 		return plainRefusal(http.StatusTooManyRequests, ActionReject)
 	case ReasonStoreDown:

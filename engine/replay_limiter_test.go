@@ -40,7 +40,7 @@ func TestReplayOfALimiterMatchesEnforcingTheDraft(t *testing.T) {
 		`"keys": ["client_ip"], "algorithm": "token_bucket", "wait": "500ms"`,
 	} {
 		config := func(rate, mode string) string {
-			return fmt.Sprintf(`{"rate_limiters": {"api": {"rate": %q, "mode": %q, %s}}}`, rate, mode, options)
+			return fmt.Sprintf(`{"rate_limiters": {"api": {"keys": [], "rate": %q, "mode": %q, %s}}}`, rate, mode, options)
 		}
 		const draft = "3/s"
 		enforcing, watching := newFixture(t, config(draft, "enforce"), Host{}), newFixture(t, config("500/s", "log_only"), Host{})
@@ -82,7 +82,7 @@ func TestReplayOfALimiterMatchesEnforcingTheDraft(t *testing.T) {
 }
 
 func TestReplayKeepsSlotsForAsLongAsTheRequestsTook(t *testing.T) {
-	d := newFixture(t, `{"rate_limiters": {"api": {"rate": "9/h", "concurrent": 1, "mode": "log_only"}}}`, Host{})
+	d := newFixture(t, `{"rate_limiters": {"api": {"keys": [], "rate": "9/h", "concurrent": 1, "mode": "log_only"}}}`, Host{})
 	decide := func() *Hold {
 		_, hold := d.gates["api"].Decide(&Event{Client: nthClient(1), Time: Now()}, nil)
 		return hold
@@ -131,7 +131,7 @@ func TestLogOnlyAndReplayRefuseWhatWaitingForASlotDoes(t *testing.T) {
 	} {
 		for _, mode := range []string{"enforce", "log_only"} {
 			synctest.Test(t, func(t *testing.T) {
-				d := newFixture(t, fmt.Sprintf(`{"rate_limiters": {"api": {"concurrent": 2, "mode": %q, %s}}}`, mode, c.options), Host{})
+				d := newFixture(t, fmt.Sprintf(`{"rate_limiters": {"api": {"keys": [], "concurrent": 2, "mode": %q, %s}}}`, mode, c.options), Host{})
 				refused, stats := d.sendSlowRequests(c.apart), d.policies["api"].stats
 				if mode == "log_only" {
 					refused = stats.total(WouldBlock)
@@ -154,7 +154,7 @@ func TestSetAcceptsWhatAReplaySuggests(t *testing.T) {
 		`"rate": "100/h"`:               "less than the window of 1h,",
 		`"rate": "100/m", "burst": 100`: "less than a minute",
 	} {
-		d := newFixture(t, `{"rate_limiters": {"api": {"mode": "log_only", `+options+`}}}`, Host{})
+		d := newFixture(t, `{"rate_limiters": {"api": {"keys": [], "mode": "log_only", `+options+`}}}`, Host{})
 		// No request comes to the gate that charges most.
 		(&Gate{engine: d.Engine, kind: KindRateLimit, cost: 50}).add(d.policies["api"])
 		_, slow := d.gates["api"].Decide(&Event{Client: nthClient(1), Time: Now()}, nil)
@@ -169,7 +169,7 @@ func TestSetAcceptsWhatAReplaySuggests(t *testing.T) {
 }
 
 func TestRecentRequestsHaveOneBoundAndAQuietPolicyKeepsItsOwn(t *testing.T) {
-	d := newFixture(t, `{"recent_requests": "64KiB", "rate_limiters": {"api": {"rate": "9/h"}, "quiet": {"rate": "9/h"}}}`, Host{})
+	d := newFixture(t, `{"recent_requests": "64KiB", "rate_limiters": {"api": {"keys": [], "rate": "9/h"}, "quiet": {"keys": [], "rate": "9/h"}}}`, Host{})
 	d.want("allowed allowed", "quiet", "192.0.2.1", nil)
 	for i := range 10_000 {
 		d.serve(Event{Client: nthClient(i), Time: Now()}, 200)
@@ -182,7 +182,7 @@ func TestRecentRequestsHaveOneBoundAndAQuietPolicyKeepsItsOwn(t *testing.T) {
 		t.Errorf("the quiet policy: %+v", quiet)
 	}
 
-	off := newFixture(t, `{"recent_requests": "off", "rate_limiters": {"api": {"rate": "9/h"}}, "ip_acls": {"office": {}}}`, Host{})
+	off := newFixture(t, `{"recent_requests": "off", "rate_limiters": {"api": {"keys": [], "rate": "9/h"}}, "ip_acls": {"office": {}}}`, Host{})
 	for policy, want := range map[string]string{"api": "recent_requests is off", "office": "only a rate_limit and an abuse_defense do"} {
 		if _, err := off.Replay(ReplayRequest{Policy: policy}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", policy, err, want)

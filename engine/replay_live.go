@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/challenge"
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/recent"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
 	"github.com/caddyguard/caddy-guard/internal/cost"
@@ -58,8 +58,8 @@ func (g *Gate) remember(ev *Event, arrived int64, decisions Decisions, hold *Hol
 		if l.wait != nil {
 			entry.Time = arrived
 		}
-		entry.Spared = l.bans != nil && l.bans.spares(ev)
-		entry.Navigation = p.challenge != nil && challenge.IsNavigation(ev.Attributes)
+		entry.Signs = d.signs
+		entry.Navigation = p.challenge != nil && browser.IsNavigation(ev.Attributes)
 		if d.Refused || entry.RefusedBeside || !d.keyed || l.counted == nil && l.core.Concurrent == 0 && !l.metered {
 			p.recent.Add(&entry)
 			continue
@@ -136,6 +136,7 @@ func (p *Policy) draftGate(changes Settings) (*Gate, error) {
 	draft.configured, draft.exempt, draft.largestCost = *tuned, p.exempt, p.largestCost
 	draft.configured.mode = ModeEnforce
 	draft.enforceInMemory()
+	*private.friends = *p.engine.friends
 	private.control.Borrow(p.engine.control)
 	gate := &Gate{engine: private, kind: p.kind}
 	if p.limiter.metered {

@@ -81,6 +81,9 @@ func (p *Policy) enforceInMemory() {
 		for _, core := range p.limiter.cores() {
 			core.Store, core.Ban = nil, 0
 		}
+		if p.limiter.bans != nil {
+			p.limiter.bans.lenient.Store = nil
+		}
 	}
 }
 
@@ -164,7 +167,7 @@ func (r *Rehearsal) Report() OfflineReplay {
 	policies := r.engine.Policies()
 	for _, p := range policies {
 		exempts := func(other *Policy) bool { return slices.Contains(other.config.common().Exempt, p.name) }
-		if !slices.Contains(p.attached[PlaneHTTP][:], true) && !slices.ContainsFunc(policies, exempts) {
+		if !slices.Contains(p.attached[PlaneHTTP][:], true) && !slices.ContainsFunc(policies, exempts) && !r.engine.friends.names(p.name) {
 			r.Skip(p, "no HTTP route uses it, and an access log has no layer4 traffic", 0)
 		}
 		var decided uint64

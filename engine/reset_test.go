@@ -9,7 +9,7 @@ import (
 const keyedConfig = `{"rate_limiters": {
 	"site": {"rate": "1/h", "keys": ["client_ip"]},
 	"subnet": {"rate": "1/h", "keys": ["client_ip"], "ipv4_prefix": 24},
-	"everyone": {"rate": "1/h"},
+	"everyone": {"keys": [], "rate": "1/h"},
 	"api": {"rate": "1/h", "keys": ["header:Authorization|cookie:session|client_ip"]},
 	"login": {"rate": "1/h", "keys": ["client_ip", "form:user"], "ban": "1d"},
 	"proxied": {"rate": "1/h", "keys": ["header:X-Real-Ip"]}

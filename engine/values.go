@@ -32,6 +32,18 @@ func (l *List) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
+// KeyList is the [List] of a limiter's key, in which [] differs from no list at all.
+type KeyList []string
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (l *KeyList) UnmarshalJSON(data []byte) error {
+	err := (*List)(l).UnmarshalJSON(data)
+	if *l == nil && data[0] == '[' {
+		*l = KeyList{}
+	}
+	return err
+}
+
 // Duration is a string such as "90s", "1h30m" or "7d" in JSON, or nanoseconds.
 type Duration = setting.Duration
 

@@ -15,6 +15,9 @@ func (e *Engine) WarnOfIdlePolicies() {
 			usedByName[named.name] = true
 		}
 	}
+	for _, named := range e.friends.lists {
+		usedByName[named.name] = true
+	}
 	for _, p := range slices.DeleteFunc(policies, func(p *Policy) bool { return usedByName[p.name] || p.namesProxies() }) {
 		switch mode := p.config.common().Mode; {
 		case !p.isAttached() && mode != ModeOff:

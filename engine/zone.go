@@ -41,7 +41,7 @@ func (c zoneConfig) Check() error {
 func (c zoneConfig) build(e *Engine, p *Policy) error {
 	config := RateLimit{Algorithm: "sliding_log"}
 	if c.zone.Distributed && e.stores[defaultStore] != nil {
-		config.Store, config.OnStoreError = defaultStore, "local"
+		config.Store = defaultStore
 	} else if c.zone.Distributed {
 		p.warn("distributed counts in the store named default, and there is none, so this zone limits on this node alone: " +
 			"add `store default redis redis://<host>:6379` to the guard global option")

@@ -41,7 +41,7 @@ cd "$work"
 # as one, so that curl can play any client. None of that may be in the example itself.
 cp -R "$root/examples/$name/." "$root/examples/stand-in.mmdb" .
 original=$root/examples/$name/Caddyfile
-awk -v publisher="http://127.0.0.1:$app_port/" -v trust='\t\ttrusted_proxies static 127.0.0.1/32\n\t\ttrusted_proxies_strict' '
+awk -v publisher="http://127.0.0.1:$app_port/" -v trust='\t\ttrusted_proxies static 127.0.0.1/32' '
 	NR == FNR { written[$1] = 1; next }
 	/(allow|deny)_url / { gsub("https://", publisher) }
 	{ sub(/GeoLite2-ASN\.mmdb/, "stand-in.mmdb"); print }

@@ -163,7 +163,7 @@ func TestHoneypotAnswersInPlaceOfTheUpstream(t *testing.T) {
 	c.WantMetric(1, abuseMetric, "policy=trial", "result=would_block", "reason=honeypot")
 }
 
-func TestAbuseDefenseServesWhileItsStoreIsDown(t *testing.T) {
+func TestAbuseDefenseCountsAloneWhileItsStoreIsDown(t *testing.T) {
 	t.Parallel()
 	c := ct.New(t)
 	c.ExpectError("store")
@@ -174,9 +174,9 @@ func TestAbuseDefenseServesWhileItsStoreIsDown(t *testing.T) {
 			store shared
 			deny_cidr 192.0.2.66
 		}`, "abuse_defense shop"))
-	c.WantEach([]int{200, 200, 200}, "/", ct.From("192.0.2.1"))
+	c.WantEach([]int{200, 429, 429}, "/", ct.From("192.0.2.1"))
 	c.Want(403, "/", ct.From("192.0.2.66"))
-	c.WantMetric(3, abuseMetric, "result=fail_open", "reason=store_down")
+	c.WantMetric(2, abuseMetric, "result=blocked", "reason=rate_limit")
 
 	// A replay counts in memory.
 	answer := c.Admin("/guard/replay", ct.Post("application/json", `{"policy":"shop"}`))

@@ -265,7 +265,7 @@ func TestJSONConfig(t *testing.T) {
 	t.Parallel()
 	config := func(list, handlers string) string {
 		return `{"apps": {
-			"guard": {"ip_acls": {"office": ` + list + `}, "rate_limiters": {"everyone": {"rate": "3/h"}}},
+			"guard": {"ip_acls": {"office": ` + list + `}, "rate_limiters": {"everyone": {"keys": [], "rate": "3/h"}}},
 			"http": {"servers": {"s": {
 				"listen": ["127.0.0.1:$PORT"],
 				"trusted_proxies": {"source": "static", "ranges": ["127.0.0.1/32"]}, "trusted_proxies_strict": 1,

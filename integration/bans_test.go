@@ -99,12 +99,6 @@ func TestOneProbeBansEverywhere(t *testing.T) {
 	o.WantLogs(1, `"name":"guard_ban"`, scanner)
 
 	// The spared are refused by the limiter itself, and nowhere else.
-	crossSite := ct.Header("Sec-Fetch-Site", "cross-site")
-	o.Want(429, "/.env", ct.From(bystander), crossSite)
-	for n := range 11 {
-		o.Want(map[bool]int{false: 404, true: 429}[n == 10], fmt.Sprint("/missing/", n), ct.From(bystander), crossSite)
-	}
-	o.Want(404, "/missing/own", ct.From(bystander))
 	for _, client := range []string{"10.1.2.3", "198.51.100.200"} {
 		o.Want(429, "/.env", ct.From(client))
 	}
@@ -401,7 +395,7 @@ func TestTheFail2banExample(t *testing.T) {
 	o.WantEach([]int{401, 401, 401, 401, 401, 429, 403}, "/login", ct.Method("POST"), ct.From("203.0.113.2"))
 	for n := range 12 {
 		o.Get(fmt.Sprint("/backup", n), ct.From("203.0.113.3"))
-		o.Want(404, fmt.Sprint("/broken", n, ".png"), ct.From("192.0.2.1"))
+		o.Want(404, fmt.Sprint("/broken", n, ".png"), ct.From("192.0.2.1"), ct.Header("Sec-Fetch-Dest", "image"))
 		conn, _ := ssh("203.0.113.4").open(t)
 		if conn != nil {
 			conn.Close()

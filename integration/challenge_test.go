@@ -193,7 +193,7 @@ func TestChallenge(t *testing.T) {
 	t.Run("a pass and a trap", func(t *testing.T) {
 		scanner := ct.From("203.0.113.67")
 		pass := earnPass(t, c, "/nets", scanner)
-		c.Get("/nets/.env", scanner, pass, navigating)
+		c.Get("/nets/.env", scanner, pass)
 		wantTexts(t, c.Want(403, "/nets", scanner, pass, navigating).Body, "error page")
 
 		// Another site links to the trap, and the page's reload is same-origin.

@@ -17,7 +17,7 @@ import (
 // manySites has 200 sites with a limiter each, and a shop with a policy of every sort.
 func manySites(storeURL string) string {
 	var config strings.Builder
-	config.WriteString(ct.Site(fmt.Sprintf("store default redis %s {\ntimeout 2s\n}\n", storeURL)+storedLimiter("fleet 2/d", "")+`
+	config.WriteString(ct.Site(fmt.Sprintf("store default redis %s {\ntimeout 2s\n}\n", storeURL)+storedLimiter("fleet 2/d", "on_store_error allow")+`
 		ip_acl office allow 192.0.2.0/24
 		rate_limit login 2/d {
 			ban 1h

@@ -46,9 +46,6 @@ func TestEveryExampleValidates(t *testing.T) {
 			if file == "Caddyfile" && string(caddyfile.Format([]byte(config))) != config {
 				t.Error("caddy fmt would change it")
 			}
-			if strings.Contains(config, "trusted_proxies") && !strings.Contains(config, "trusted_proxies_strict") {
-				t.Error("it trusts proxies without trusted_proxies_strict")
-			}
 			if trustsNeighbours.MatchString(config) {
 				t.Error("it trusts a whole private network, whose clients could choose their address")
 			}

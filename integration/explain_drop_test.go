@@ -56,11 +56,11 @@ func TestExplainAllowsForDropBanned(t *testing.T) {
 		if _, err := o.Try(c.url, ct.From(c.address), ct.Via(c.peer)); (err != nil) != c.dropped {
 			t.Errorf("%+v: a real request ended with %v", c, err)
 		}
-		result := map[bool]string{true: "refused", false: "passes"}[c.dropped]
+		result := map[bool]string{true: "refused", false: "passes"}[c.dropped || c.address == banned]
 		want(engine.ExplainRequest{URL: c.url, Address: c.address, Peer: c.peer}, result, c.dropped)
 	}
 	want(engine.ExplainRequest{URL: direct, Address: banned}, "refused", true)
-	want(engine.ExplainRequest{URL: proxied, Address: banned}, "unknown", true)
+	want(engine.ExplainRequest{URL: proxied, Address: banned}, "refused", true)
 	want(engine.ExplainRequest{Address: banned}, "refused", true)
 	want(engine.ExplainRequest{Address: other}, "passes", false)
 
@@ -70,5 +70,5 @@ func TestExplainAllowsForDropBanned(t *testing.T) {
 	want(engine.ExplainRequest{URL: direct, Address: client}, "refused", true)
 	want(engine.ExplainRequest{URL: proxied, Address: "192.0.2.1", Peer: client}, "refused", true)
 	want(engine.ExplainRequest{URL: open, Address: client}, "refused", false)
-	o.WantDecisions(1, "result=blocked")
+	o.WantDecisions(1, "kind=rate_limit", "result=blocked")
 }

@@ -90,21 +90,6 @@ func TestForgedForwardingHeaderChangesNothing(t *testing.T) {
 	c.WantLogs(0, "trusted_proxies_strict")
 }
 
-func TestTrustWithoutStrictWarnsOnce(t *testing.T) {
-	t.Parallel()
-	c := ct.Start(t, `{
-		servers {
-			trusted_proxies static 127.0.0.1/32
-		}
-	}
-	:$PORT {
-		ip_acl deny 192.0.2.1
-		rate_limit 100/m
-	}`)
-	c.WantEach([]int{403, 403}, "/", ct.From("192.0.2.1"))
-	c.WantLogs(1, `"warn"`, "trusted_proxies_strict")
-}
-
 func TestClientWithoutAnAddressIsDeniedWhateverTheDefault(t *testing.T) {
 	t.Parallel()
 	directory, err := os.MkdirTemp("", "guard") // short, as a socket's path must be

@@ -59,7 +59,7 @@ func TestLayer4Keys(t *testing.T) {
 	l4Finish(t, sni.sending(l4Fragments(hello)...).hold(t), "", hello)
 	sni.from("127.0.0.2").sending(l4ClientHello("A.test")).want(t, l4Reset)
 	sni.sending(l4ClientHello("b.test")).want(t, l4Served)
-	sni.sending("not TLS at all").want(t, l4Served, l4Served)
+	sni.sending("not TLS at all").want(t, l4Served, l4Reset)
 
 	for _, port := range []string{"PORT_HEX", "PORT_DECIMAL"} {
 		endpoint := func(source, id string) l4Client {

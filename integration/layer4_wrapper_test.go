@@ -108,6 +108,7 @@ func TestLayer4ListenerWrapperKeepsReadAheadBytesApart(t *testing.T) {
 					route {
 						rate_limit 1/h {
 							key sni
+							missing_key exempt
 						}
 					}
 				}

@@ -227,7 +227,7 @@ func TestACMEChallengesAreNeverJudged(t *testing.T) {
 		"http": {"servers": {"s": {
 			"listen": ["127.0.0.1:$PORT"],
 			"automatic_https": {"disable": true},
-			"listener_wrappers": [{"wrapper": "guard", "rate_limit": [{"rate": "1/h"}]}]
+			"listener_wrappers": [{"wrapper": "guard", "rate_limit": [{"rate": "1/h", "keys": []}]}]
 		}}}
 	}}`)
 	host := ct.Header("Host", "a.test")

@@ -81,18 +81,20 @@ func TestAMatcherThatIsTrueForEveryoneWarnsOnce(t *testing.T) {
 func TestAMatcherWarnsOfItsOwnServerOnly(t *testing.T) {
 	t.Parallel()
 	c := ct.Start(t, `{
-	servers {
-		trusted_proxies static 127.0.0.1/32
+	guard {
+		geo_locator default header {
+			country CF-IPCountry
+		}
 	}
 }
 :$PORT {
 	respond ok
 }
 :$PORT2 {
-	@lan ip_acl allow private
-	respond @lan lan
+	@home geo_acl deny FR
+	respond @home home
 }`)
-	if line := c.WantLogs(1, "without trusted_proxies_strict")[0]; !strings.Contains(line.Field("listen"), c.Address("PORT2")) {
+	if line := c.WantLogs(1, "this server trusts none")[0]; !strings.Contains(line.Field("listen"), c.Address("PORT2")) {
 		t.Errorf("the warning is about another server: %s", line.Text)
 	}
 }

@@ -69,15 +69,15 @@ func TestRateLimitKeyAttributes(t *testing.T) {
 	c.WantLoadError(ct.Site("", limitOn("six", "1/h", "key client_ip host method path query cookie:a")), "limit of 5")
 
 	c.Reload(`{"apps": {"http": {"servers": {"main": {"listen": ["127.0.0.1:$PORT"],
-		"routes": [{"handle": [{"handler": "rate_limit", "rate": "1/h"}]}]}}}}}`)
+		"routes": [{"handle": [{"handler": "rate_limit", "rate": "1/h", "keys": []}]}]}}}}}`)
 	c.Want(200, "/", ct.Via("127.0.0.2"))
 	c.Want(429, "/", ct.Via("127.0.0.3"))
 }
 
-func TestRateLimitMissingKeyPassesAndWarnsOnce(t *testing.T) {
+func TestRateLimitMissingKeyWarnsOnce(t *testing.T) {
 	t.Parallel()
-	c := ct.Start(t, ct.Site("", limitOn("absent", "1/h", "key header:Token")+limitOn("typo", "1/h", "key {no.such.thing}")+
-		limitOn("early", "1/h", "key {http.auth.user.id}")+`
+	c := ct.Start(t, ct.Site("", limitOn("absent", "1/h", "key header:Token", "missing_key exempt")+limitOn("typo", "25/h", "key {no.such.thing}")+
+		limitOn("early", "25/h", "key {http.auth.user.id}")+`
 		route /late {
 			`+limitUsers+`
 			rate_limit 2/h {
@@ -90,7 +90,7 @@ func TestRateLimitMissingKeyPassesAndWarnsOnce(t *testing.T) {
 		}
 	}
 	c.WantDecisions(25, "policy=absent", "result=exempt")
-	c.WantMetric(0, limitKeysMetric)
+	c.WantMetric(0, limitKeysMetric, "policy=absent")
 	c.WantLogs(1, "has been missing", "header:Token")
 	c.WantLogs(1, "has been missing", "http.auth.user.id")
 	c.WantLogs(1, "does not know this placeholder", "no.such.thing")

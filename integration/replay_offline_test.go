@@ -195,6 +195,7 @@ func TestOfflineReplayOfALogOnlyRunAppliesTheLoggedTimes(t *testing.T) {
 			name trial
 			mode log_only
 			key query:coupon
+			missing_key exempt
 		}
 	}`)
 	line := func(second int, uri, agent string) string {
@@ -235,6 +236,7 @@ func TestOfflineReplaySaysWhatItCannotJudgeAndTouchesNothing(t *testing.T) {
 			}
 			rate_limit body 1/d {
 				key form:user
+				missing_key exempt
 			}
 			rate_limit mapped 1/d {
 				key {plan}

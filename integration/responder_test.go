@@ -176,10 +176,9 @@ func TestEveryRefusalIsNoStoreAndKeepsTheSitesHeaders(t *testing.T) {
 			}
 		}
 
-		// The last request reaches no policy, so its ban does not apply.
 		for _, served := range [][2]string{
 			{"/way/matcher", responderAllowed}, {"/way/not", responderAllowed}, {"/way/expression", responderAllowed},
-			{"/listener", responderAllowed}, {"/way/unguarded", bannedClient},
+			{"/listener", responderAllowed}, {"/way/unguarded", responderAllowed},
 		} {
 			if got := get(served[0], served[1]); got.Body != "served" || got.Header.Get("Cache-Control") != "public, max-age=60" {
 				t.Errorf("%s, %v: %+v", errors.name, served, got)
@@ -210,6 +209,6 @@ func TestRefusalsInPlacesThatOnlyJSONHas(t *testing.T) {
 		}
 	}
 	c.WantDecisions(1, "policy=anyone", "result=allowed")
-	c.WantDecisions(1, "policy=anyone", "result=blocked")
-	c.WantMetric(2, "caddy_http_requests_total", "handler=static_response")
+	c.WantDecisions(1, "policy=operator_ban", "result=blocked")
+	c.WantMetric(1, "caddy_http_requests_total", "handler=static_response")
 }

@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddyguard/caddy-guard/engine"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
@@ -43,44 +42,6 @@ func TestPoliciesThatProtectNothingWarn(t *testing.T) {
 	// A load that fails has not got round to attaching everything.
 	c.WantLoadError(strings.Replace(config, "rate_limit site {", "rate_limit undefined {", 1), "undefined")
 	c.WantLogs(1, "attached nowhere")
-}
-
-func TestAPrivateEntryThatAdmitsAnUntrustedProxyWarns(t *testing.T) {
-	t.Parallel()
-	o := operate(t, ct.Site(`
-		ip_acl admin allow private
-		rate_limit api 100/s {
-			key header:X-Token
-			exempt private
-		}
-		ip_acl blocklist deny 203.0.113.0/24
-		ip_acl ordered {
-			match ordered
-			deny 203.0.113.0/24
-			allow all
-		}`, `
-		ip_acl blocklist ordered
-		ip_acl /admin admin
-		rate_limit /api api`))
-	const text, hidden = "a proxy that Caddy does not trust", engine.Condition("ClientIPHidden")
-	proxy := ct.Via("127.0.0.2")
-	for range 300 { // more than are sampled one by one
-		o.Want(200, "/admin", ct.From("10.0.0.1"))
-	}
-	o.Want(200, "/admin", proxy)
-	o.Want(200, "/", proxy, ct.From("198.51.100.1"))
-	o.WantLogs(0, text)
-	o.wantCondition("admin", "Enforcing")
-
-	o.Want(200, "/admin", proxy, ct.From("198.51.100.1"))
-	o.WantLogs(1, warning, text, `"policy":"admin"`, "Caddyfile:", "127.0.0.2", "trusted_proxies")
-	o.wantCondition("admin", hidden, "127.0.0.2", "trusted_proxies_strict")
-	o.Want(200, "/admin", proxy, ct.From("198.51.100.2"))
-	o.Want(200, "/api", proxy, ct.Header("X-Real-IP", "198.51.100.1"))
-	o.wantCondition("api", hidden)
-	o.wantCondition("blocklist", "Enforcing")
-	o.wantCondition("ordered", "Enforcing")
-	o.WantLogs(2, text)
 }
 
 func TestKeysThatCannotWorkWarn(t *testing.T) {

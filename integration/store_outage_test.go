@@ -15,7 +15,7 @@ import (
 // outageConfig has a path for each on_store_error; /allow shows the default.
 func outageConfig(store string) string {
 	return ct.Site(store+
-		storedLimiter("open 2/d", "")+
+		storedLimiter("open 2/d", "on_store_error allow")+
 		storedLimiter("local 2/d", "on_store_error local")+
 		storedLimiter("closed 2/d", "on_store_error deny"), `
 		rate_limit /allow open

@@ -10,7 +10,7 @@ import (
 func TestAKnownRefusalOutlastsAChangeOfTheStoresOptions(t *testing.T) {
 	t.Parallel()
 	config := func(server *redistest.Server, options string) string {
-		return ct.Site(storeAt(server.URL(), options), limitOn("api", "2/h", "store default"))
+		return ct.Site(storeAt(server.URL(), options), limitOn("api", "2/h", "store default", "on_store_error allow"))
 	}
 	failing := redistest.Start(t, redistest.Options{})
 	c := ct.Start(t, config(failing, ""))

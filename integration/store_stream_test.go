@@ -67,7 +67,7 @@ func TestStoreOnLayer4(t *testing.T) {
 	server := redistest.Start(t, redistest.Options{})
 	fleet := startStoreFleet(t, 2, l4Config(storeAt(server.URL(), "")+
 		storedLimiter("rate 3/d", "")+
-		storedLimiter("other 3/d", "")+
+		storedLimiter("other 3/d", "on_store_error allow")+
 		storedLimiter("cap", "concurrent 1\non_store_error deny"),
 		l4Route("127.0.0.1:$PORT_RATE", "rate_limit rate\necho")+l4Route("127.0.0.1:$PORT_CAP", "rate_limit cap\necho")+
 			l4Route("127.0.0.1:$PORT_OTHER", "rate_limit other\necho")))

@@ -45,7 +45,7 @@ func attach(ctx caddy.Context, d engine.Directive, here site.Site, at engine.Pla
 	case !here.Streams:
 		at.Units = []engine.Unit{engine.UnitSessions, engine.UnitDatagrams}
 	}
-	attached, err := app.Attach(ctx, d, at)
+	attached, err := app.Engine().Attach(d, at)
 	if err == nil {
 		warnOfOpenProxyHeader(here, d, attached, app.IPACLs)
 	}

@@ -30,7 +30,7 @@ func TestAPanicIsCountedAndFollowsKindAndMode(t *testing.T) {
 	for want, directive := range map[engine.Result]engine.Directive{
 		engine.Blocked:    list(engine.ModeEnforce),
 		engine.WouldBlock: list(engine.ModeLogOnly),
-		engine.FailOpen:   engine.RateLimitDirective{RateLimit: engine.RateLimit{Concurrent: 1}},
+		engine.FailOpen:   engine.RateLimitDirective{RateLimit: engine.RateLimit{Concurrent: 1, Keys: engine.KeyList{}}},
 	} {
 		var log strings.Builder
 		e, err := engine.New(engine.Config{}, engine.Host{Log: slog.New(slog.NewTextHandler(&log, nil))})

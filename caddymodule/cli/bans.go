@@ -97,6 +97,9 @@ func showBans(w io.Writer, bans []engine.Ban) {
 		if b.Everywhere {
 			holds = "everywhere"
 		}
+		if b.Doubtful {
+			holds += ", for browsers without a pass"
+		}
 		if b.LogOnly {
 			holds = "no (log_only)"
 		}

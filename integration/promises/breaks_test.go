@@ -5,10 +5,34 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/tidwall/gjson"
 )
 
 // breaks lists every promise that was broken on purpose. Stored data has no such list.
-var breaks = []deliberateBreak{}
+var breaks = []deliberateBreak{
+	{changelog: "A limiter in JSON without `keys`", upgrade: withEmptyKeys},
+	{changelog: "A request without the limiter's key", lost: `: decisions (\S+:by-\S+|monthly|tokens) route (exempt|allowed): `},
+}
+
+// withEmptyKeys gives `"keys": []` to each limiter of a JSON config that has none.
+func withEmptyKeys(config string) string {
+	var visit func(value gjson.Result, isLimiter, holdsLimiters bool)
+	visit = func(value gjson.Result, isLimiter, holdsLimiters bool) {
+		isLimiter = isLimiter || value.Get("handler").Str == "rate_limit"
+		if isLimiter && (value.Get("rate").Exists() || value.Get("concurrent").Exists()) && !value.Get("keys").Exists() {
+			config = strings.Replace(config, value.Raw, `{"keys":[],`+value.Raw[1:], 1)
+		} else if value.IsObject() || value.IsArray() {
+			for name, inner := range value.ForEach {
+				visit(inner, holdsLimiters, name.Str == "rate_limiters" || name.Str == "rate_limit")
+			}
+		}
+	}
+	if gjson.Valid(config) {
+		visit(gjson.Parse(config), false, false)
+	}
+	return config
+}
 
 // deliberateBreak is one row of "Before you upgrade" in CHANGELOG.md.
 type deliberateBreak struct {

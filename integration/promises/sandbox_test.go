@@ -95,6 +95,9 @@ func (s *sandbox) tryLoad(t *testing.T, released releasedConfig, text string) (s
 	}
 	text = dataFile.ReplaceAllStringFunc(text, func(quoted string) string {
 		name := path.Base(strings.Trim(quoted, `"`))
+		if name == "robots.txt" {
+			return quoted // a request's path, not a file
+		}
 		if path.Ext(name) == ".mmdb" {
 			return `"places.mmdb"`
 		}

@@ -5,7 +5,7 @@ package version
 const (
 	Overrides       = 1
 	RedisKeys       = 1
-	Bans            = 1
+	Bans            = 2
 	Fetched         = 1
 	ChallengeSecret = 1
 	ChallengePass   = 1

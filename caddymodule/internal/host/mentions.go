@@ -32,7 +32,7 @@ func MayRead(ctx caddy.Context, placeholders ...string) bool {
 // opaqueHandlers are the quoted names of templates and of other plugins' handlers.
 func opaqueHandlers() []string {
 	names := []string{`"templates"`}
-	ours, _, _ := strings.Cut(reflect.TypeFor[Front]().PkgPath(), "/internal/")
+	ours, _, _ := strings.Cut(reflect.TypeFor[Proxies]().PkgPath(), "/internal/")
 	for _, info := range caddy.GetModules("http.handlers") {
 		from := reflect.Indirect(reflect.ValueOf(info.New())).Type().PkgPath()
 		if from != ours && !strings.HasPrefix(from, reflect.TypeFor[caddy.Config]().PkgPath()+"/") {

@@ -1,13 +1,14 @@
 package host
 
 import (
+	"encoding/json"
 	"errors"
 	"net/http"
 	"net/netip"
 	"slices"
-	"sync"
 
 	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/caddyconfig"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/internal/unexported"
@@ -33,43 +34,54 @@ func HTTPApp(ctx caddy.Context) (*caddyhttp.App, error) {
 	return app.(*caddyhttp.App), nil
 }
 
-// Front puts a handler before all routes of one server, whatever part of it Caddy
-// has loaded so far. It takes its place [BeforeServing].
-type Front struct {
-	proxies *caddyhttp.IPRangeSource
-	install func()
+// HasCompiled reports whether Caddy has compiled a server's routes and its error routes.
+func HasCompiled(server *caddyhttp.Server) (bool, error) {
+	chain, err := unexported.Field[caddyhttp.Handler](server, "primaryHandlerChain")
+	if err != nil {
+		return false, unexported.Caddy.Unsupported(everyServer, err)
+	}
+	return *chain != nil && (server.Errors == nil || loadingRoute(server.Errors.Routes) == nil), nil
 }
 
-// NewFront is for the time of loading. beforeErrors goes before the server's error
-// routes, as in [PrependErrorRoute].
-func NewFront[H caddyhttp.MiddlewareHandler](server *caddyhttp.Server, handler caddyhttp.MiddlewareHandler, beforeErrors H) (*Front, error) {
-	chain, chainErr := unexported.Field[caddyhttp.Handler](server, "primaryHandlerChain")
-	errorChain, errorChainErr := unexported.Field[caddyhttp.Handler](server, "errorHandlerChain")
-	proxies, proxiesErr := unexported.Field[caddyhttp.IPRangeSource](server, "trustedProxies")
-	if err := errors.Join(chainErr, errorChainErr, proxiesErr); err != nil {
-		return nil, unexported.Caddy.Unsupported(everyServer, err)
+// LoadOnceCompiled has Caddy load a handler of this name once a server [HasCompiled].
+// Named routes are the only ones that it loads afterwards, and no route invokes this one.
+func LoadOnceCompiled(server *caddyhttp.Server, handler string) {
+	if server.NamedRoutes == nil {
+		server.NamedRoutes = map[string]*caddyhttp.Route{}
 	}
-	f := &Front{proxies, sync.OnceFunc(func() {
-		*chain = caddyhttp.HandlerFunc(wrappedChain{handler, *chain}.ServeHTTP)
-		if _, wrapped := (*errorChain).(wrappedChain); !wrapped && server.Errors != nil && len(server.Errors.Routes) > 0 && !startsWith[H](&server.Errors.Routes[0]) {
-			*errorChain = caddyhttp.HandlerFunc(wrappedChain{beforeErrors, *errorChain}.ServeHTTP)
-		}
-	})}
-	if err := BeforeServing(server, f.install); err != nil {
-		return nil, unexported.Caddy.Unsupported(everyServer, err)
-	}
-	return f, nil
+	server.NamedRoutes[" "+handler] = &caddyhttp.Route{HandlersRaw: []json.RawMessage{caddyconfig.JSON(map[string]string{"handler": handler}, nil)}}
 }
 
-// Install takes the front's place, once. Call it as an app starts, for a server
-// that has only HTTP/3 and so wraps no listener. That one may be serving already,
-// which is safe because Caddy's chains are HandlerFuncs too: one pointer changes.
-func (f *Front) Install() { f.install() }
+// PrependCompiled puts a handler before all routes of a server that [HasCompiled], and
+// beforeErrors before its error routes, as in [PrependErrorRoute]. It is for the time of loading.
+func PrependCompiled[H caddyhttp.MiddlewareHandler](server *caddyhttp.Server, handler caddyhttp.MiddlewareHandler, beforeErrors H) error {
+	chain, err := unexported.Field[caddyhttp.Handler](server, "primaryHandlerChain")
+	if err != nil {
+		return unexported.Caddy.Unsupported(everyServer, err)
+	}
+	*chain = wrappedChain{handler, *chain}
+	if server.Errors == nil || len(server.Errors.Routes) == 0 || startsWith[H](&server.Errors.Routes[0]) {
+		return nil
+	}
+	return wrapCompiledErrorRoutes(server, beforeErrors)
+}
 
-// Trusts reports whether the address is among the server's trusted_proxies.
-func (f *Front) Trusts(address netip.Addr) bool {
+// Proxies are the trusted_proxies of one server.
+type Proxies struct{ source *caddyhttp.IPRangeSource }
+
+// ProxiesOf is for a server that may have yet to load them.
+func ProxiesOf(server *caddyhttp.Server) (Proxies, error) {
+	source, err := unexported.Field[caddyhttp.IPRangeSource](server, "trustedProxies")
+	if err != nil {
+		return Proxies{}, unexported.Caddy.Unsupported("sparing trusted proxies a ban", err)
+	}
+	return Proxies{source}, nil
+}
+
+// Contains reports whether the server trusts the address.
+func (p Proxies) Contains(address netip.Addr) bool {
 	var ranges []netip.Prefix
-	switch source := (*f.proxies).(type) {
+	switch source := (*p.source).(type) {
 	case nil:
 	case *caddyhttp.StaticIPRange:
 		ranges = source.GetIPRanges(nil)

@@ -41,6 +41,9 @@ type Scope struct {
 	Everywhere bool
 	// Shadow marks a ban that a limiter in log_only would have made.
 	Shadow bool
+	// Doubtful marks the ban of an offence that a page could have induced. It asks a
+	// pass of the client's browsers, and leaves its other programs alone.
+	Doubtful bool
 }
 
 // Ban is the latest that is known of one client under one policy.

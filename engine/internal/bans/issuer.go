@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/engine/internal/waiting"
 )
 
 const (
@@ -20,19 +21,20 @@ type Offence struct {
 	Ban    Ban
 	Charge limit.Charge
 	At     int64
+	// FirstHalf means that the event was over the part of the quota that it may use.
+	FirstHalf bool
 }
 
 // Issuer turns the offences of one limiter into bans.
 type Issuer struct {
 	Table *Table
 	Terms Terms
-	// Reserves means that the limiter counts events that it may refund later.
-	Reserves bool
+	// Outcomes is set if the limiter counts events that it may refund later.
+	Outcomes *waiting.Outcomes
 	// Announce hears of each new ban. It must not block.
 	Announce func(now int64, b Ban)
 
-	reservations Reservations[Offence]
-	mu           sync.Mutex
+	mu sync.Mutex
 	// unconfirmed are the offences that reservations on other nodes may excuse.
 	unconfirmed map[limit.Key]*Offence
 }
@@ -42,8 +44,8 @@ type Issuer struct {
 func (i *Issuer) Offend(o *Offence) time.Duration {
 	expected := max(o.Charge.Wait, i.Terms.duration(1))
 	switch {
-	case !i.Reserves:
-	case i.reservations.Defer(o.Charge.Key, o):
+	case i.Outcomes == nil:
+	case i.Outcomes.Defer(o.Charge.Key, func(now int64) { i.imposeOnceCertain(now, o) }):
 		return o.Charge.Wait
 	case i.awaitOtherNodes(o):
 		return expected
@@ -103,35 +105,17 @@ func (i *Issuer) Confirm(now int64) {
 	}
 }
 
-// Reservation is an event in flight that may yet be refunded.
-type Reservation struct {
-	issuer *Issuer
-	// would is the ban that the event's client could earn.
-	would *Ban
-	at    int64
-}
-
-// Reserve notes an event that has reserved quota.
-func (i *Issuer) Reserve(now int64, would *Ban) Reservation {
-	i.reservations.Enter(would.Bucket)
-	return Reservation{i, would, now}
-}
-
-// Settle ends the event. A second call does nothing, as does one on the zero value.
-func (r *Reservation) Settle(now int64, refunded bool) {
-	i := r.issuer
-	if r.issuer = nil; i == nil {
-		return
-	}
-	if o := i.reservations.Settle(r.would.Bucket, refunded); o != nil && !i.awaitOtherNodes(o) {
+func (i *Issuer) imposeOnceCertain(now int64, o *Offence) {
+	if !i.awaitOtherNodes(o) {
 		i.impose(now, o)
 	}
-	if !refunded {
-		return
-	}
-	// A ban that began meanwhile, on another node perhaps, took this event for a failure.
-	for _, b := range i.Table.Of(r.would.Key) {
-		if b.Policy == r.would.Policy && b.Bucket == r.would.Bucket && b.Start >= i.Table.Wall(r.at) && !b.Lifted {
+}
+
+// Excuse is for an event that was refunded. A ban that began while the event was in
+// flight, on another node perhaps, took it for a failure and is pardoned.
+func (i *Issuer) Excuse(now, reservedAt int64, would *Ban) {
+	for _, b := range i.Table.Of(would.Key) {
+		if b.Policy == would.Policy && b.Bucket == would.Bucket && b.Start >= i.Table.Wall(reservedAt) && !b.Lifted {
 			i.Table.Pardon(now, b)
 		}
 	}

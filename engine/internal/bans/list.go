@@ -124,7 +124,12 @@ func ParsePosition(text string) (p Position, ok bool) {
 }
 
 // Position is the ban's place in a list.
-func (b *Ban) Position() Position { return Position{b.Start, b.Key, b.Policy} }
+func (b *Ban) Position() Position {
+	if b.Doubtful {
+		return Position{b.Start, b.Key, b.Policy + "?"}
+	}
+	return Position{b.Start, b.Key, b.Policy}
+}
 
 // Page returns up to size bans in the order of their positions, starting after
 // one if it is given. total counts all bans, and rest those after the page.

@@ -25,6 +25,7 @@ const (
 	classEnded
 	// classLifted outlasts classEnded, since an older copy may still hold the ban.
 	classLifted
+	classDoubtful
 	classRunning
 )
 
@@ -32,6 +33,8 @@ func (e *entry) worth(wall Millis) worth {
 	switch {
 	case e.scope.Value().Shadow:
 		return worth{classShadow, e.end}
+	case e.end > wall && e.scope.Value().Doubtful:
+		return worth{classDoubtful, e.end}
 	case e.end > wall:
 		return worth{classRunning, e.end}
 	case e.end == 0:

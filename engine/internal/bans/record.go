@@ -28,6 +28,8 @@ const (
 	flagClient
 	// flagClientIsKey spares the usual ban a second copy of its address.
 	flagClientIsKey
+	// flagDoubtful is all that version 2 adds to version 1.
+	flagDoubtful
 )
 
 func appendKey(out []byte, k limit.Key) []byte {
@@ -49,7 +51,7 @@ func flagIf(is bool, flag byte) byte {
 
 func (b *Ban) record() record {
 	clientIsKey := b.Client == addressOf(b.Key)
-	flags := flagIf(b.Everywhere, flagEverywhere) | flagIf(b.Shadow, flagShadow) | flagIf(b.Lifted, flagLifted) |
+	flags := flagIf(b.Everywhere, flagEverywhere) | flagIf(b.Shadow, flagShadow) | flagIf(b.Lifted, flagLifted) | flagIf(b.Doubtful, flagDoubtful) |
 		flagIf(b.Bucket != b.Key, flagBucket) | flagIf(b.Client.IsValid() && !clientIsKey, flagClient) | flagIf(clientIsKey, flagClientIsKey)
 	out := appendKey(append(make([]byte, 0, 256), flags, b.Bits), b.Key)
 	if flags&flagBucket != 0 {
@@ -77,6 +79,7 @@ func (r record) ban() (b Ban, ok bool) {
 	}
 	flags := head[0]
 	b.Everywhere, b.Shadow, b.Lifted, b.Bits = flags&flagEverywhere != 0, flags&flagShadow != 0, flags&flagLifted != 0, head[1]
+	b.Doubtful = flags&flagDoubtful != 0
 	b.Key = in.key()
 	if b.Bucket = b.Key; flags&flagBucket != 0 {
 		b.Bucket = in.key()
@@ -166,6 +169,9 @@ var errNewer = errors.New("a newer release wrote it")
 // decodeBatch returns all of a batch or none of it. The records share one string.
 func decodeBatch(data []byte) ([]record, error) {
 	packed, current := bytes.CutPrefix(data, []byte(batchHeader))
+	if !current {
+		packed, current = bytes.CutPrefix(data, []byte(batchKind+"1\n"))
+	}
 	if !current && bytes.HasPrefix(data, []byte(batchKind)) {
 		return nil, errNewer
 	} else if !current || len(packed) == 0 {

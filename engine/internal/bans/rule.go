@@ -16,11 +16,8 @@ import (
 // linesPerSecond caps the log lines and the events of one limiter's bans.
 const linesPerSecond = 10
 
-var (
-	fetchSite = key.Attribute{Kind: key.AttributeHeader, Name: "Sec-Fetch-Site"}
-	// requestParts are what a ban keeps of the event that earned it.
-	requestParts = [...]key.Attribute{{Kind: key.AttributeHost}, {Kind: key.AttributeSNI}, {Kind: key.AttributePath}}
-)
+// requestParts are what a ban keeps of the event that earned it.
+var requestParts = [...]key.Attribute{{Kind: key.AttributeHost}, {Kind: key.AttributeSNI}, {Kind: key.AttributePath}}
 
 // Rule is the option `ban` of one limiter. [Rules.Add] completes it.
 type Rule struct {
@@ -77,22 +74,37 @@ func (r *Rule) inForce(scope Scope, client netip.Addr) (_ Scope, holds bool) {
 		return scope, false
 	}
 	scope.Shadow, scope.Everywhere = mode == setting.ModeLogOnly, scope.Everywhere && r.Everywhere
-	excused := client.IsValid() && (r.Exempts(client) || r.Everywhere && r.standsForOthers(client))
+	excused := client.IsValid() && (r.Exempts(client) || r.IsFriend(client) || r.Everywhere && r.standsForOthers(client))
 	return scope, !excused
+}
+
+// IsFriend reports a client that never_ban names.
+func (r *Rule) IsFriend(client netip.Addr) bool {
+	return r.host.IsFriend != nil && r.host.IsFriend(client)
 }
 
 // Spares reports an event that must earn no ban that holds everywhere. unverified
 // means that its address may be forged.
-func (r *Rule) Spares(client netip.Addr, unverified bool, from key.Attributes) bool {
-	if !r.Everywhere {
-		return false
-	}
-	site, _ := key.Read(from, &fetchSite) // a record without it has none
-	return unverified || site == "cross-site" || r.standsForOthers(client)
+func (r *Rule) Spares(client netip.Addr, unverified bool) bool {
+	return r.Everywhere && (unverified || r.standsForOthers(client))
 }
 
-// Holding returns this limiter's ban of a client that it counts in the bucket.
-func (r *Rule) Holding(now int64, client netip.Addr, bucket limit.Key) (_ Running, banned bool) {
+// Standing is the bans that hold against a client. One whose Left is zero is none.
+type Standing struct{ Full, Doubtful Running }
+
+// add keeps, of each kind of ban, the one that ends last.
+func (s *Standing) add(ban Running) {
+	kept := &s.Full
+	if ban.Doubtful {
+		kept = &s.Doubtful
+	}
+	if ban.Left > kept.Left {
+		*kept = ban
+	}
+}
+
+// Holding returns this limiter's bans of a client that it counts in the bucket.
+func (r *Rule) Holding(now int64, client netip.Addr, bucket limit.Key) (standing Standing) {
 	k, _ := r.banned(client, bucket)
 	var buffer [usualBansOfKey]Running
 	for _, running := range r.Table.Find(now, k, buffer[:0]) {
@@ -100,21 +112,21 @@ func (r *Rule) Holding(now int64, client netip.Addr, bucket limit.Key) (_ Runnin
 			continue
 		}
 		if _, holds := r.inForce(running.Scope, client); holds {
-			return running, true
+			standing.add(running)
 		}
 	}
-	return Running{}, false
+	return standing
 }
 
 // OffenceOf describes the ban that an event would earn by going over the charge's rate.
-func (r *Rule) OffenceOf(client netip.Addr, from key.Attributes, charge *limit.Charge) *Offence {
+func (r *Rule) OffenceOf(client netip.Addr, from key.Attributes, charge *limit.Charge, doubtful bool) *Offence {
 	k, bits := r.banned(client, charge.Key)
 	var parts [len(requestParts)]string
 	for i := range parts {
 		parts[i], _ = key.Read(from, &requestParts[i]) // what is unknown stays empty
 	}
 	return &Offence{Ban: Ban{
-		Scope: Scope{Policy: r.Policy, Bits: bits, Everywhere: r.Everywhere, Shadow: charge.Shadow},
+		Scope: Scope{Policy: r.Policy, Bits: bits, Everywhere: r.Everywhere, Shadow: charge.Shadow, Doubtful: doubtful},
 		Key:   k, Bucket: charge.Key, Client: client, Host: cmp.Or(parts[0], parts[1]), Path: parts[2],
 	}}
 }
@@ -124,6 +136,9 @@ func (r *Rule) announce(now int64, ban Ban) {
 	message, count := "client was banned", &r.Stats.Made
 	if ban.Shadow {
 		message, count = "client would be banned", &r.Stats.Shown
+	} else if ban.Doubtful {
+		// Tools that feed a firewall from the usual line or the event must not get this ban.
+		message = "client's browsers need a pass"
 	}
 	count.Add(1)
 	shown := ban.Show(ban.Start)
@@ -137,8 +152,8 @@ func (r *Rule) announce(now int64, ban Ban) {
 		return
 	}
 	r.Log.Warn(message, "client_ip", shown.Address, "key", shown.Client, "reason", shown.Reason, "duration", ban.End.Sub(ban.Start),
-		"offence", shown.Offence, "everywhere", shown.Everywhere, "host", shown.Host, "path", shown.Path, "omitted", omitted)
-	if r.host.OnBan != nil && !ban.Shadow {
+		"offence", shown.Offence, "everywhere", shown.Everywhere, "doubtful", shown.Doubtful, "host", shown.Host, "path", shown.Path, "omitted", omitted)
+	if r.host.OnBan != nil && !ban.Shadow && !ban.Doubtful {
 		r.host.OnBan(shown, omitted)
 	}
 }

@@ -22,9 +22,10 @@ type Webhook interface {
 // Host is what a config lends to each of its rules.
 type Host struct {
 	Webhooks []Webhook
-	// IsProxy reports a trusted proxy, and OnBan hears of a ban. Both may be nil.
-	IsProxy func(netip.Addr) bool
-	OnBan   func(ban Shown, omitted uint64)
+	// IsProxy reports a trusted proxy, IsFriend a client that never_ban names, and
+	// OnBan hears of a ban. Each may be nil.
+	IsProxy, IsFriend func(netip.Addr) bool
+	OnBan             func(ban Shown, omitted uint64)
 }
 
 // Rules says what one config makes of the table, which outlives it.
@@ -63,19 +64,18 @@ func (r *Rules) Everywhere() string {
 	return r.everywhere[0].Policy
 }
 
-// HoldingEverywhere returns a client's ban that holds everywhere. Of several it
-// takes the one that ends last.
-func (r *Rules) HoldingEverywhere(now int64, client netip.Addr) (longest Running, banned bool) {
+// HoldingEverywhere returns a client's bans that hold everywhere.
+func (r *Rules) HoldingEverywhere(now int64, client netip.Addr) (standing Standing) {
 	var buffer [usualBansOfKey]Running
 	for _, group := range r.everywhere {
 		for _, running := range r.Keeper.Find(now, group.Keys.OfAddress(client), buffer[:0]) {
-			if scope, holds := r.InForce(running.Scope, client); holds && scope.Everywhere && !scope.Shadow && running.Left > longest.Left &&
+			if scope, holds := r.InForce(running.Scope, client); holds && scope.Everywhere && !scope.Shadow &&
 				r.byPolicy[scope.Policy].Keys.Prefixes == group.Keys.Prefixes {
-				longest, banned = running, true
+				standing.add(running)
 			}
 		}
 	}
-	return longest, banned
+	return standing
 }
 
 // InForce says what the config makes of a ban, which ends with its limiter's

@@ -201,7 +201,7 @@ func TestAFileThatCannotBeReadIsReportedAndKept(t *testing.T) {
 		batchHeader:                  "does not start as",
 		string(sound[:len(sound)-5]): "is damaged",
 		string(flipped):              "is damaged",
-		"caddy-guard bans 2\nnew":    "upgrade this node",
+		"caddy-guard bans 3\nnew":    "upgrade this node",
 		string(encodeBatch([]record{version1.record()[:30]})): "record 1 is damaged",
 	} {
 		f := newFolder("a")

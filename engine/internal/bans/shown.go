@@ -25,6 +25,9 @@ type Shown struct {
 	Everywhere bool `json:"everywhere"`
 	// LogOnly means that the limiter only shows the ban, and refuses nobody.
 	LogOnly bool `json:"log_only,omitempty"`
+	// Doubtful means that a page could have induced the offence. So the ban only asks
+	// a challenge pass of the client's browsers, and its other programs are served.
+	Doubtful bool `json:"doubtful,omitempty"`
 	// Offence is 1 for the client's first ban since it was last forgotten.
 	Offence int       `json:"offence,omitempty"`
 	Start   time.Time `json:"start"`
@@ -43,7 +46,7 @@ func (b *Ban) Who() string { return key.Prefixes{V4: int(b.Bits), V6: int(b.Bits
 // Show describes the ban at a time.
 func (b *Ban) Show(wall Millis) Shown {
 	shown := Shown{
-		Client: b.Who(), Policy: b.Policy, Reason: b.Reason, Rate: b.Rate, Everywhere: b.Everywhere, LogOnly: b.Shadow, Offence: b.Offence,
+		Client: b.Who(), Policy: b.Policy, Reason: b.Reason, Rate: b.Rate, Everywhere: b.Everywhere, LogOnly: b.Shadow, Doubtful: b.Doubtful, Offence: b.Offence,
 		Start: b.Start.Time(), End: b.End.Time(), LeftSeconds: setting.WholeSeconds(b.End.Sub(wall)), Host: b.Host, Path: b.Path,
 	}
 	if b.Client.IsValid() {

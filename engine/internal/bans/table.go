@@ -211,7 +211,7 @@ func (t *Table) merge(wall Millis, r record, reading uint32) (b Ban, news bool) 
 // find returns the entry that a ban would replace, or nil.
 func (s *shard) find(b *Ban) *entry {
 	for e := s.entries[b.Key]; e != nil; e = e.next {
-		if scope := e.scope.Value(); scope.Policy == b.Policy && scope.Shadow == b.Shadow {
+		if scope := e.scope.Value(); scope.Policy == b.Policy && scope.Shadow == b.Shadow && scope.Doubtful == b.Doubtful {
 			return e
 		}
 	}

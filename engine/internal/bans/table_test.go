@@ -207,24 +207,6 @@ func TestFindingAllocatesNothing(t *testing.T) {
 	}
 }
 
-func TestReservationsExcuseOnlyWhatIsRefunded(t *testing.T) {
-	var r Reservations[string]
-	k, offence := probe(1).Key, new("over")
-	for _, refunded := range []bool{false, true} {
-		r.Enter(k)
-		r.Enter(k)
-		if !r.Defer(k, offence) || r.Settle(k, refunded) != nil {
-			t.Fatal("an offence is due while an event is in flight")
-		}
-		if due := r.Settle(k, false); (due == nil) != refunded {
-			t.Errorf("with refunded %v, what is due is %v", refunded, due)
-		}
-	}
-	if r.Defer(k, offence) {
-		t.Error("an offence waits for nothing")
-	}
-}
-
 // version1 is a ban with every field, as the first format has it.
 var version1 = Ban{
 	Scope: Scope{Policy: "scan", Bits: 64, Everywhere: true}, Key: limit.Key{Hi: 0x20010db8 << 32}, Bucket: limit.Key{Hi: 0xff << 56, Lo: 7},

@@ -2,7 +2,6 @@ package challenge
 
 import (
 	"iter"
-	"net/http"
 	"strings"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
@@ -42,39 +41,8 @@ func passesIn(cookies string) iter.Seq[string] {
 	}
 }
 
-// Accept is the header without which a navigation cannot be told from other requests.
-var Accept = &key.Attribute{Kind: key.AttributeHeader, Name: "Accept"}
-
-var (
-	fetchMode     = &key.Attribute{Kind: key.AttributeHeader, Name: "Sec-Fetch-Mode"}
-	upgrade       = &key.Attribute{Kind: key.AttributeHeader, Name: "Upgrade-Insecure-Requests"}
-	requestedWith = &key.Attribute{Kind: key.AttributeHeader, Name: "X-Requested-With"}
-)
-
 // read takes a value that a replayed log lacks as empty. Nothing else can fail.
 func read(request key.Attributes, a *key.Attribute) string {
 	value, _ := key.Read(request, a)
 	return value
-}
-
-// IsNavigation reports whether a browser is asking for a page to show, and can ask
-// again without losing anything. A post is not: its body would be gone.
-func IsNavigation(request key.Attributes) bool {
-	if read(request, key.Method) != http.MethodGet {
-		return false
-	}
-	mode := read(request, fetchMode)
-	if mode == "navigate" {
-		return true
-	}
-	// Feed readers accept HTML too, but do not put it first.
-	if !strings.HasPrefix(read(request, Accept), "text/html") {
-		return false
-	}
-	// A service worker that passes a navigation on may change its mode.
-	if mode != "" {
-		return read(request, upgrade) != ""
-	}
-	// Browsers send no Sec-Fetch fields over plain HTTP.
-	return read(request, requestedWith) != "XMLHttpRequest"
 }

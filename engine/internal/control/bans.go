@@ -73,7 +73,7 @@ func (c *Control) pickBans(r BanRequest) (_ iter.Seq[bans.Ban], problems []strin
 		inStores, problems = c.bansOnlyInStores(policies, filter)
 	}
 	picks := func(b *bans.Ban) bool {
-		return (r.Policy == "" || b.Policy == r.Policy) && (b.Everywhere || !r.Everywhere) &&
+		return (r.Policy == "" || b.Policy == r.Policy) && (b.Everywhere && !b.Doubtful || !r.Everywhere) &&
 			(r.Client == "" || filter.isBannedBy(b) || filter.covers(b.Client))
 	}
 	return func(yield func(bans.Ban) bool) {
@@ -164,7 +164,7 @@ func (c *Control) BannedNetworks(r BanRequest) (iter.Seq[netip.Prefix], error) {
 	for b := range picked {
 		// A firewall would also shut out an offender that has been exempted.
 		_, holds := c.host.Bans().InForce(b.Scope, b.Client)
-		if network := b.Network(); network.IsValid() && !b.Shadow && (holds || b.Reason == ReasonOperatorBan) {
+		if network := b.Network(); network.IsValid() && !b.Shadow && !b.Doubtful && (holds || b.Reason == ReasonOperatorBan) {
 			networks = append(networks, network)
 		}
 	}
@@ -236,11 +236,15 @@ func (c *Control) explainBans(q Question, out *Explanation) {
 			continue
 		}
 		shown := b.Show(wall)
-		if out.Bans = append(out.Bans, shown); b.Everywhere && !b.Shadow && shown.End.After(longest.End) {
+		if out.Bans = append(out.Bans, shown); b.Everywhere && !b.Shadow && !b.Doubtful && shown.End.After(longest.End) {
 			longest = shown
 		}
 	}
 	if longest.Policy == "" {
+		if i := slices.IndexFunc(out.Bans, func(b bans.Shown) bool { return b.Doubtful && !b.LogOnly }); i >= 0 {
+			out.Notes = append(out.Notes, fmt.Sprintf("%s has put a doubtful ban on %s: its browsers need a pass, which they earn by themselves, "+
+				"and its other programs are served.", out.Bans[i].Policy, out.Bans[i].Client))
+		}
 		return
 	}
 	c.includeVerdict(out, longest.Policy)
@@ -324,11 +328,13 @@ func (c *Control) liftBans(r reset, policies []policy, alone bool) (cleared []st
 		}
 		if known {
 			// The bucket goes first, or the client's next request would earn a new ban.
-			if store := p.Limiter.Store; store != nil && !failed[store] {
-				_, err := store.Reset(p.Limiter, b.Bucket)
-				failed[store] = err != nil
+			for counts := range p.eachCount() {
+				if store := counts.Limiter.Store; store != nil && !failed[store] {
+					_, err := store.Reset(counts.Limiter, b.Bucket)
+					failed[store] = err != nil
+				}
+				c.clearBucket(counts, b.Bucket)
 			}
-			c.clearBucket(p, b.Bucket)
 		}
 		if table.Lift(clock.Now(), b) && !slices.Contains(cleared, b.Policy) {
 			cleared = append(cleared, b.Policy)
@@ -356,7 +362,9 @@ func (c *Control) repeatLifting(r reset, policies []policy) {
 func (c *Control) ClearLifted(b bans.Ban) {
 	if p, err := c.Named(b.Policy); err == nil && b.Offence == 0 {
 		if facts := p.Facts(); facts.Limiter != nil {
-			c.clearBucket(policy{p, facts}, b.Bucket)
+			for counts := range (policy{p, facts}).eachCount() {
+				c.clearBucket(counts, b.Bucket)
+			}
 		}
 	}
 }

@@ -59,13 +59,16 @@ func (c *Control) Conclude(q Question, out Explanation) Explanation {
 			}
 		}
 	}
-	if c.explainBans(q, &out); ban != nil {
-		c.includeVerdict(&out, c.host.Bans().Everywhere())
+	c.explainBans(q, &out)
+	out.summarize()
+	if ban != nil {
+		rule := fmt.Sprintf("ban %s (override %s)", ban.Target, ban.ID)
 		for i := range out.Policies {
-			out.Policies[i].overrule(ReasonOperatorBan, fmt.Sprintf("ban %s (override %s)", ban.Target, ban.ID), ban.Expires)
+			out.Policies[i].overrule(ReasonOperatorBan, rule, ban.Expires)
 		}
+		out.Result, out.Summary = explainedRefused, fmt.Sprintf("%s is refused at every gate: %s.", out.Address, rule)
 	}
-	if out.summarize(); out.Result == explainedRefused {
+	if out.Result == explainedRefused {
 		out.AnsweredBy = ""
 	}
 	return out

@@ -27,9 +27,6 @@ func (e *Explanation) summarize() {
 	for _, v := range e.Policies {
 		switch {
 		case !v.Attached:
-		case v.Reason == ReasonOperatorBan && v.Unsure == "":
-			e.Result, e.Summary = explainedRefused, fmt.Sprintf("%s is refused at every gate: %s.", e.Address, v.Rule)
-			return
 		case v.Refused && v.Unsure == "" && v.Result == explainedChallenged:
 			challenging = append(challenging, v.Policy)
 		case v.Reason == ReasonBannedEverywhere:

@@ -25,6 +25,9 @@ func (in *InForce) Bans(address netip.Addr) bool {
 	return in != nil && in.banned != nil && in.banned.Lookup(address) != 0
 }
 
+// BansAnyone reports whether an operator's ban is running.
+func (in *InForce) BansAnyone() bool { return in != nil && in.banned != nil }
+
 // ExemptsAddress reports whether an operator has lifted the limits for the address.
 func (in *InForce) ExemptsAddress(address netip.Addr) bool {
 	return in != nil && (in.exemptsOwnAddress(address) || in.wider != nil && in.wider.exemptsOwnAddress(address))

@@ -46,8 +46,8 @@ type Facts struct {
 	// Keys and Limiter are nil for a policy that keeps no counts.
 	Keys    *key.Spec
 	Limiter *limit.Limiter
-	// Spared has the buckets of the events that can earn no ban, if those are apart.
-	Spared *limit.Limiter
+	// Apart has the buckets of the events that are not counted with the rest.
+	Apart []*limit.Limiter
 	// ForgetLoad, if set, ends the minute in which a key's navigations are challenged.
 	ForgetLoad func(limit.Key)
 	// Store is the name of the limiter's store, if it has one.

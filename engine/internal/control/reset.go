@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"net/netip"
 	"slices"
@@ -162,17 +163,25 @@ func (r reset) eachBucket(policies []policy, visit func(policy, limit.Key) bool)
 			keys = append(keys, k)
 		}
 		for _, k := range keys {
-			if visit(p, k) {
-				found = append(found, p.Name)
-			}
-			if spared := p; p.Spared != nil {
-				if spared.Limiter = p.Spared; visit(spared, k) {
+			for counts := range p.eachCount() {
+				if visit(counts, k) {
 					found = append(found, p.Name)
 				}
 			}
 		}
 	}
 	return found
+}
+
+// eachCount yields the policy once for each count that it keeps of a key, with that count as its Limiter.
+func (p policy) eachCount() iter.Seq[policy] {
+	return func(yield func(policy) bool) {
+		for _, p.Limiter = range append([]*limit.Limiter{p.Limiter}, p.Apart...) {
+			if !yield(p) {
+				return
+			}
+		}
+	}
 }
 
 func (c *Control) clearMemory(r reset, policies []policy) []string {

@@ -39,6 +39,7 @@ const (
 	AttributeForwarding
 	AttributeCookies
 	AttributeRemoteAddress
+	AttributeForwardedFor
 )
 
 // Attribute is something to read from an event.

@@ -25,6 +25,8 @@ type Spec struct {
 	Prefixes
 	// MayWait is set if the client decides how long reading the key takes.
 	MayWait bool
+	// MissingByAddress is set if an event that lacks a part of the key is counted by its address.
+	MissingByAddress bool
 	// byAddress is set if the key of a client with an address is that address.
 	byAddress bool
 	// Recorded, in a replay, gives the key that was worked out when the event came.
@@ -140,7 +142,7 @@ func (s *Spec) OfNetwork(network netip.Prefix) (limit.Key, bool) {
 }
 
 func (s *Spec) mayBeAddress() bool {
-	return len(s.Parts) == 1 && slices.ContainsFunc(s.Parts[0], func(a Attribute) bool {
+	return s.MissingByAddress || len(s.Parts) == 1 && slices.ContainsFunc(s.Parts[0], func(a Attribute) bool {
 		return a.Kind == AttributeClientIP || a.Kind == AttributeZoneKey
 	})
 }

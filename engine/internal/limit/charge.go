@@ -225,6 +225,8 @@ type Store interface {
 	// KnownOver fills in the result of a charge whose key the store recently
 	// refused, without a round trip, and reports whether it did.
 	KnownOver(now int64, charge *Charge) bool
+	// Forget drops what KnownOver knows of a key.
+	Forget(limiter *Limiter, key Key)
 	// Refund gives back the cost of a charge that was Spent.
 	Refund(charge Charge)
 	// Release frees the slot of a charge that is Holding.

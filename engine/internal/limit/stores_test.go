@@ -58,6 +58,8 @@ func (s *fakeStore) KnownOver(_ int64, c *Charge) bool {
 	return s.knownOver
 }
 
+func (*fakeStore) Forget(*Limiter, Key) {}
+
 func (s *fakeStore) Refund(c Charge)  { Refund(s.now, s.there(c)) }
 func (s *fakeStore) Release(c Charge) { Release(s.there(c)) }
 

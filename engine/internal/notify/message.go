@@ -117,6 +117,9 @@ func describe(b bans.Shown) string {
 	if b.Everywhere {
 		text += " everywhere"
 	}
+	if b.Doubtful {
+		text += ", for browsers without a pass"
+	}
 	if b.Offence > 1 {
 		text += fmt.Sprintf(" (offence %d)", b.Offence)
 	}

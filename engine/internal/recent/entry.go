@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
@@ -40,8 +41,10 @@ type Entry struct {
 	Cost int64
 	// Value is the hash of what a limiter counts the distinct values of.
 	Value limit.Key
-	// Spared is set for a request that can earn no ban, and Navigation for a browser's.
-	Spared, Navigation bool
+	// Signs are kept by a limiter that goes by them.
+	Signs browser.Signs
+	// Navigation is set for a browser's.
+	Navigation bool
 	// RefusedBeside is set if another limiter of the same directive refused the request.
 	RefusedBeside bool
 	// Followed is set if the request's later steps are kept.
@@ -75,13 +78,13 @@ const (
 	hasSerial
 	hasStatus
 	userAgentCut
-	spared
+	hasSigns
 	navigation
 	refusedBeside
 )
 
 // mostWithoutTexts is the size of an entry that has every other part.
-const mostWithoutTexts = 8 + 1 + 2 + 16 + 16 + 3*8 + 8 + 16 + 4 + 2
+const mostWithoutTexts = 8 + 1 + 2 + 16 + 16 + 3*8 + 8 + 16 + 4 + 2 + 1
 
 var order = binary.LittleEndian
 
@@ -98,7 +101,7 @@ func (l *Log) Add(e *Entry) (serial uint32) {
 	textBytes := len(texts[0]) + len(texts[1]) + len(texts[2]) + len(texts[3])
 	flags := flag(hasAddress, e.Client.IsValid()) | flag(hasTexts, textBytes > 0) | flag(hasKey, e.Keyed) | flag(hasQuota, e.OwnQuota) |
 		flag(hasCost, e.Cost != 0) | flag(hasValue, e.Value != limit.Key{}) | flag(hasSerial, e.Followed || e.Step != Arrived) |
-		flag(hasStatus, e.Status != 0) | flag(userAgentCut, len(e.UserAgent) > MaxUserAgent) | flag(spared, e.Spared) |
+		flag(hasStatus, e.Status != 0) | flag(userAgentCut, len(e.UserAgent) > MaxUserAgent) | flag(hasSigns, e.Signs != 0) |
 		flag(navigation, e.Navigation) | flag(refusedBeside, e.RefusedBeside)
 
 	l.mu.Lock()
@@ -138,6 +141,9 @@ func (l *Log) Add(e *Entry) (serial uint32) {
 	}
 	if flags&hasStatus != 0 {
 		data = order.AppendUint16(data, uint16(e.Status))
+	}
+	if flags&hasSigns != 0 {
+		data = append(data, byte(e.Signs))
 	}
 	b.data, b.lastTime = data, e.Time
 	return serial
@@ -179,7 +185,7 @@ func (r *reader) entry() Entry {
 	e := Entry{Time: r.int64(), Step: Step(r.next(1)[0])}
 	flags := r.uint16()
 	has := func(bit uint16) bool { return flags&bit != 0 }
-	e.UserAgentCut, e.Spared, e.Navigation, e.RefusedBeside = has(userAgentCut), has(spared), has(navigation), has(refusedBeside)
+	e.UserAgentCut, e.Navigation, e.RefusedBeside = has(userAgentCut), has(navigation), has(refusedBeside)
 	if has(hasAddress) {
 		e.Client = netip.AddrFrom16([16]byte(r.next(16))).Unmap()
 	}
@@ -205,6 +211,9 @@ func (r *reader) entry() Entry {
 	}
 	if has(hasStatus) {
 		e.Status = int(r.uint16())
+	}
+	if has(hasSigns) {
+		e.Signs = browser.Signs(r.next(1)[0])
 	}
 	return e
 }

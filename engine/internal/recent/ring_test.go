@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
@@ -41,7 +42,7 @@ func TestEntriesComeBackAsTheyWereAdded(t *testing.T) {
 		{
 			Time: 3, Client: netip.MustParseAddr("192.0.2.1"), Key: limit.Key{Hi: 1, Lo: 2}, Keyed: true, Cost: 7, Value: limit.Key{Hi: 3, Lo: 4},
 			Quota: limit.Quota{Events: 5, Window: time.Hour, Burst: 6}, OwnQuota: true,
-			Spared: true, Navigation: true, RefusedBeside: true, Followed: true, Serial: 1,
+			Signs: browser.Induced | browser.Foreign, Navigation: true, RefusedBeside: true, Followed: true, Serial: 1,
 		},
 		{Time: 4, Step: Answered, Serial: 1, Status: 401},
 		{Time: 5, Step: Ended, Serial: 1},

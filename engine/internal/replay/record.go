@@ -3,6 +3,7 @@ package replay
 import (
 	"net/http"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
@@ -104,8 +105,6 @@ func (r *Recorded) Attribute(attribute *key.Attribute) (string, error) {
 		return r.Method, nil
 	case attribute == key.Path:
 		return r.Path, nil
-	case attribute.Name == "Sec-Fetch-Site" && r.Spared:
-		return "cross-site", nil
 	case attribute.Name == "Sec-Fetch-Mode" && r.Navigation:
 		return "navigate", nil
 	case attribute.Name == "Accept" && r.Navigation:
@@ -113,6 +112,9 @@ func (r *Recorded) Attribute(attribute *key.Attribute) (string, error) {
 	}
 	return "", nil
 }
+
+// RecordedSigns implements [browser.Recorded].
+func (r *Recorded) RecordedSigns() browser.Signs { return r.Signs }
 
 // Bucket is the request's key, as [key.Spec.Of] gave it.
 func (r *Recorded) Bucket() (limit.Key, error) {

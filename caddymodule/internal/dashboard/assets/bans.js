@@ -56,7 +56,8 @@ function draw() {
         ? [policyLink(ban.policy), el("small", {}, ban.rate ? `over ${ban.rate}` : ban.reason, ban.offence > 1 && ` · offence ${ban.offence}`)]
         : "an operator")],
       ["Request", "wide", (ban) => sent(`${ban.host ?? ""}${ban.path ?? ""}` || "–")],
-      ["Holds", "nowrap", (ban) => (ban.log_only ? badge("warn", "log only") : ban.everywhere ? "everywhere" : "at the limiter")],
+      ["Holds", "nowrap", (ban) => (ban.log_only ? badge("warn", "log only") : [ban.everywhere ? "everywhere" : "at the limiter",
+        ban.doubtful && [" ", badge("warn", "browsers need a pass")]])],
       ["Ends", "nowrap", (ban) => (secondsBetween(status.time, ban.end) > 0 ? `in ${between(status.time, ban.end)}` : "ended")],
       ["", "actions", (ban) => action("Lift", ban.client, () => confirmLifting(ban))],
     ], list.bans, (ban) => `${ban.policy ?? ban.override} ${ban.client} ${ban.start}`),
