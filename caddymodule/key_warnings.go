@@ -2,8 +2,6 @@ package caddymodule
 
 import (
 	"fmt"
-	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,8 +9,6 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine"
 )
-
-var headerPlaceholder = regexp.MustCompile(`\{http\.request\.header\.([^{}]+)\}`)
 
 // otherAddressHeaders name the client as forwardingHeaders do, but are too rare
 // to be looked for in requests.
@@ -32,21 +28,15 @@ func (app *App) checkKeys(server *caddyhttp.Server, d engine.Directive, policies
 		if defined, named := app.RateLimiters[p.Name()]; named {
 			origin = defined.Origin
 		}
-		for _, attribute := range p.Attributes() {
-			switch attribute.Kind {
-			case engine.AttributeHeader:
-				app.checkKeyHeader(server, p.String(), origin, attribute.Name)
-			case engine.AttributePlaceholder:
-				app.checkKeyText(server, p.String(), origin, "{"+attribute.Name+"}")
-			}
-		}
+		app.checkKeyHeaders(server, p.String(), origin, p.Attributes())
 	}
 }
 
-// checkKeyText is checkKeys for a text with placeholders.
-func (app *App) checkKeyText(server *caddyhttp.Server, subject string, origin engine.Origin, text string) {
-	for _, match := range headerPlaceholder.FindAllStringSubmatch(text, -1) {
-		app.checkKeyHeader(server, subject, origin, http.CanonicalHeaderKey(match[1]))
+func (app *App) checkKeyHeaders(server *caddyhttp.Server, subject string, origin engine.Origin, attributes []engine.Attribute) {
+	for _, attribute := range attributes {
+		if attribute.Kind == engine.AttributeHeader {
+			app.checkKeyHeader(server, subject, origin, attribute.Name)
+		}
 	}
 }
 

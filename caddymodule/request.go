@@ -2,6 +2,7 @@ package caddymodule
 
 import (
 	"fmt"
+	"iter"
 	"net/http"
 	"strings"
 
@@ -51,11 +52,14 @@ func (a requestAttributes) Attribute(attribute *engine.Attribute) (string, error
 	case engine.AttributeMethod:
 		return r.Method, nil
 	case engine.AttributePath:
+		if attribute.IsCounted() {
+			return countedPath(attribute, r)
+		}
 		return caddyhttp.CleanPath(r.URL.Path, true), nil
 	case engine.AttributeQueryString:
 		return "?" + r.URL.RawQuery, nil
 	case engine.AttributeQuery:
-		return bodyfield.Query(r.URL.RawQuery, attribute.Name), nil
+		return bodyfield.Query(r.URL.RawQuery, attribute.Name)
 	case engine.AttributeProxyHeader:
 		if trusted, _ := caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey).(bool); !trusted {
 			return "", nil
@@ -65,6 +69,9 @@ func (a requestAttributes) Attribute(attribute *engine.Attribute) (string, error
 			return values[len(values)-1], nil
 		}
 	case engine.AttributeHeader:
+		if attribute.IsCounted() {
+			return countedHeader(attribute, r.Header[attribute.Name])
+		}
 		if values := r.Header[attribute.Name]; len(values) > 0 {
 			return values[0], nil
 		}
@@ -75,7 +82,7 @@ func (a requestAttributes) Attribute(attribute *engine.Attribute) (string, error
 	case engine.AttributeForwardedFor:
 		return forwardedFor(r), nil
 	case engine.AttributeCookie:
-		return cookieValue(r.Header["Cookie"], attribute.Name), nil
+		return countedCookie(attribute, r.Header["Cookie"])
 	case engine.AttributeCookies:
 		return strings.Join(r.Header["Cookie"], ";"), nil
 	case engine.AttributeForm:
@@ -87,11 +94,7 @@ func (a requestAttributes) Attribute(attribute *engine.Attribute) (string, error
 			return "filled", nil
 		}
 	case engine.AttributePlaceholder:
-		value, known := replacer(r).GetString(attribute.Name)
-		if !known {
-			return "", engine.ErrUnknownPlaceholder
-		}
-		return value, nil
+		return countedPlaceholder(attribute, r)
 	}
 	return "", nil
 }
@@ -103,14 +106,24 @@ func hostWithoutPort(host string) string {
 	return strings.Trim(host, "[]")
 }
 
-// cookieValue is laxer than net/http, which drops cookies that it finds
+// cookies is laxer than net/http, which drops cookies that it finds
 // malformed. An upstream may still accept them, so they must still count.
-func cookieValue(headers []string, name string) string {
-	for _, header := range headers {
-		for pair := range strings.SplitSeq(header, ";") {
-			if key, value, _ := strings.Cut(pair, "="); strings.TrimSpace(key) == name {
-				return strings.Trim(strings.TrimSpace(value), `"`)
+func cookies(headers []string) iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		for _, header := range headers {
+			for pair := range strings.SplitSeq(header, ";") {
+				if name, value, _ := strings.Cut(pair, "="); !yield(strings.TrimSpace(name), strings.Trim(strings.TrimSpace(value), `"`)) {
+					return
+				}
 			}
+		}
+	}
+}
+
+func cookieValue(headers []string, wanted string) string {
+	for name, value := range cookies(headers) {
+		if name == wanted {
+			return value
 		}
 	}
 	return ""

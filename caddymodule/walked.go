@@ -82,5 +82,5 @@ func (a walkedAttributes) zoneKey(zone walkedZone) (string, error) {
 	if why := cmp.Or(whyUnknown, a.visit.LacksInput(zone.keyNeeds...)); why != "" {
 		return "", engine.UnrecordedError(why)
 	}
-	return zone.keyOf(a.visit.Request), nil
+	return zone.keyOf(a.visit.Request)
 }

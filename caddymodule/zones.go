@@ -7,7 +7,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -18,7 +17,6 @@ import (
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
 	"github.com/caddyguard/caddy-guard/engine"
-	"github.com/caddyguard/caddy-guard/internal/nat64"
 	"github.com/caddyguard/caddy-guard/internal/throttle"
 )
 
@@ -71,6 +69,7 @@ type Zone struct {
 	IPv6Prefix int `json:"ipv6_prefix,omitempty"`
 
 	matcherSets caddyhttp.MatcherSets
+	key         keyText
 	warnings    *zoneWarnings
 }
 
@@ -120,10 +119,10 @@ func (z *Zones) provisionZones(ctx caddy.Context, origin engine.Origin) error {
 		if err := zone.provision(ctx); err != nil {
 			return origin.Wrap(subject, err)
 		}
-		app.checkKeyText(host.Server(ctx), subject, origin, zone.Key)
+		app.checkKeyHeaders(host.Server(ctx), subject, origin, zone.key.placeholders)
 		zone.warnings = &zoneWarnings{warn: func(problem error) { app.logger.Warn(origin.Wrap(subject, problem).Error()) }}
 		zones = append(zones, engine.Zone{
-			Name: name, MaxEvents: zone.MaxEvents, Window: time.Duration(zone.Window), Distributed: z.Distributed != nil,
+			Name: name, MaxEvents: zone.MaxEvents, Window: time.Duration(zone.Window), Distributed: z.Distributed != nil, Key: zone.Key,
 		})
 	}
 	if z.zoneGate, err = app.engine.AttachZones(zones, !z.DisableMetrics, origin); err != nil {
@@ -140,7 +139,9 @@ func (zone *Zone) provision(ctx caddy.Context) error {
 		return errors.New("ipv4_prefix is outside the limits: use 0 to 32")
 	case zone.IPv6Prefix < 0 || zone.IPv6Prefix > 128:
 		return errors.New("ipv6_prefix is outside the limits: use 0 to 128")
-	case len(zone.MatcherSetsRaw) == 0:
+	}
+	zone.key = parseKeyText(zone.Key)
+	if len(zone.MatcherSetsRaw) == 0 {
 		return nil
 	}
 	loaded, err := ctx.LoadModule(zone, "MatcherSetsRaw")
@@ -153,37 +154,6 @@ func (zone *Zone) provision(ctx caddy.Context) error {
 	return err
 }
 
-// zoneAttributes gives the engine each zone's key, matched beforehand because
-// a matcher's error is the request's answer.
-type zoneAttributes map[string]string
-
-func (keys zoneAttributes) Attribute(attribute *engine.Attribute) (string, error) {
-	key, applies := keys[attribute.Name]
-	if !applies || attribute.Kind != engine.AttributeZoneKey {
-		return "", engine.ErrNotApplicable
-	}
-	return key, nil
-}
-
-func (zone *Zone) keyOf(r *http.Request) string {
-	key := zone.warnings.expandKey(replacer(r), zone.Key)
-	if zone.IPv4Prefix == 0 && zone.IPv6Prefix == 0 {
-		return key
-	}
-	address, err := netip.ParseAddr(key)
-	if err != nil {
-		return key
-	}
-	bits := zone.IPv6Prefix
-	if address = nat64.Client(address.Unmap()); address.Is4() {
-		bits = zone.IPv4Prefix
-	}
-	if bits == 0 {
-		return key
-	}
-	return netip.PrefixFrom(address, bits).Masked().Addr().String()
-}
-
 func (z *Zones) serveZones(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	dropForgedMarks(r)
 	keys := zoneAttributes{}
@@ -193,7 +163,8 @@ func (z *Zones) serveZones(w http.ResponseWriter, r *http.Request, next caddyhtt
 			return sendIfMatcherRefused(w, r, err)
 		}
 		if matches {
-			keys[name] = zone.keyOf(r)
+			value, err := zone.keyOf(r)
+			keys[name] = zoneKey{value, err}
 		} else {
 			zone.warnings.checkRewrite(r, zone.matcherSets)
 		}

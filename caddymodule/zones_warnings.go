@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
+	"github.com/caddyguard/caddy-guard/engine"
 )
 
 // zoneWarnings are the mistakes in a zone that only a request can show: any
@@ -20,18 +21,11 @@ type zoneWarnings struct {
 	warnedOfKey, warnedOfPath atomic.Bool
 }
 
-// expandKey gives an unknown placeholder no text, as caddy-ratelimit does.
-func (w *zoneWarnings) expandKey(repl *caddy.Replacer, key string) string {
-	if w != nil && !w.warnedOfKey.Load() {
-		expanded, err := repl.ReplaceOrErr(key, false, true)
-		if err == nil {
-			return expanded
-		}
-		if !w.warnedOfKey.Swap(true) {
-			w.warn(fmt.Errorf("its key has an %w, so such requests share one bucket: check the spelling, and that whatever sets it runs first", err))
-		}
+func (w *zoneWarnings) noteUnknown(placeholder *engine.Attribute) {
+	if w != nil && !w.warnedOfKey.Load() && !w.warnedOfKey.Swap(true) {
+		w.warn(fmt.Errorf("its key has an unrecognized placeholder %s, so such requests share one bucket: "+
+			"check the spelling, and that whatever sets it runs first", placeholder))
 	}
-	return repl.ReplaceAll(key, "")
 }
 
 // checkRewrite is for a request that the zone did not match.

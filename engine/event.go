@@ -64,6 +64,15 @@ type Attributes = key.Attributes
 // Attribute is something to read from an event.
 type Attribute = key.Attribute
 
+// PlaceholderAttribute is the attribute for a placeholder, named without braces.
+func PlaceholderAttribute(name string) Attribute { return key.OfPlaceholder(name) }
+
+// Several is the error with which [Attributes] give more than one value, each of which counts.
+type Several = key.Several
+
+// MostKeys is the most values that [Several] may have.
+const MostKeys = key.MostKeys
+
 // AttributeKind says which part of an event an [Attribute] reads.
 type AttributeKind = key.AttributeKind
 
@@ -109,7 +118,7 @@ const (
 // Errors that [Attributes] may return. Any other error is an internal fault.
 var (
 	ErrBodyTooLarge       = errors.New("request body is too large to inspect")
-	ErrRepeatedField      = errors.New("request body repeats a field")
+	ErrRepeatedField      = key.ErrRepeated
 	ErrUnreadableBody     = errors.New("request body cannot be read")
 	ErrNoClientHello      = errors.New("client sent no ClientHello in time")
 	ErrUnknownPlaceholder = key.ErrUnknownPlaceholder

@@ -77,8 +77,13 @@ func (i *Inquiry) Ask(at Stop) (decisions Decisions) {
 		q.Peer = netip.Addr{}
 	}
 	banned := g.banned(&Event{Client: q.Address})
-	for _, p := range g.policies {
-		q.Spent = i.spent[p]
+	g = cmp.Or(g.forEachKey(q.Address, at.Attributes), g)
+	spentBefore := maps.Clone(i.spent)
+	for index, p := range g.policies {
+		if g.readings != nil {
+			q.Request = g.readings[index]
+		}
+		q.Spent = spentBefore[p]
 		v, d := p.explain(q)
 		if v.Result == control.VerdictNotApplicable && !banned {
 			continue
@@ -86,7 +91,7 @@ func (i *Inquiry) Ask(at Stop) (decisions Decisions) {
 		v = control.WithRefusedKey(controlled{p}, q, v)
 		v.AsMatcher, v.Unsure, v.Refused = at.AsMatcher, at.Unsure, v.Refused && !at.AsMatcher
 		if d.Quota.Window != 0 && d.Result != Passed && !d.Objected() && at.Unsure == "" {
-			i.spent[p] += cmp.Or(g.cost, p.limiter.cost)
+			i.spent[p] = q.Spent + cmp.Or(g.cost, p.limiter.cost)
 		}
 		if banned {
 			d = Decision{Policy: p, Result: Blocked, Reason: ReasonOperatorBan, Refused: true}

@@ -26,6 +26,8 @@ type Gate struct {
 	scope Scope
 	// policies are in written order, and each must let an event through.
 	policies []*Policy
+	// readings, in a gate of [Gate.forEachKey], has the event as each of the policies reads it.
+	readings []Attributes
 	// cost replaces the limiters' own unless it is zero.
 	cost int64
 	// price is what the directive wrote beside its limiters' names.

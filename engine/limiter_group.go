@@ -13,6 +13,9 @@ import (
 
 // chargeGroup puts an event to the gate's limiters, all or nothing.
 func (g *Gate) chargeGroup(ev *Event, buffer []Decision) (Decisions, *Hold) {
+	if each := g.forEachKey(ev.Client, ev.Attributes); each != nil {
+		return each.chargeEachKey(ev, buffer)
+	}
 	if len(g.policies) > 1 {
 		return g.chargeSeveral(ev, buffer)
 	}
@@ -43,7 +46,10 @@ func (g *Gate) charge(ev *Event, buffer []Decision, charges []limit.Charge, earl
 	var positionBuffer [UsualDecisions]int
 	decisions, positions := buffer[:0], positionBuffer[:0]
 	var waits, hasDistinct, reserves, halves bool
-	for _, p := range g.policies {
+	for i, p := range g.policies {
+		if g.readings != nil {
+			ev.Attributes = g.readings[i]
+		}
 		l, settings := p.limiter, p.tuning.Load()
 		if settings.mode == ModeOff || early && (l.mayWait() || l.wait != nil) {
 			continue

@@ -18,7 +18,7 @@ func (c RateLimit) compileRateFrom(l *limiter) error {
 		return nil
 	}
 	attribute, err := key.ParseAttribute(c.RateFrom, 0)
-	if err == nil && (attribute.Kind != AttributeHeader && attribute.Kind != AttributePlaceholder || key.MayWait(&attribute) || strings.Contains(c.RateFrom, "|")) {
+	if err == nil && (attribute.Kind != AttributeHeader && !strings.HasPrefix(c.RateFrom, "{") || key.MayWait(&attribute) || strings.Contains(c.RateFrom, "|")) {
 		err = errors.New("it takes one header or placeholder that your authentication sets, such as header:X-Rate: a client could choose anything else")
 	}
 	if err != nil {

@@ -18,6 +18,8 @@ type Zone struct {
 	Window    time.Duration
 	// Distributed keeps the counts in the store named "default", if there is one.
 	Distributed bool
+	// Key is the text of its key. Zones with one name may differ in it.
+	Key string
 }
 
 // zoneConfig is a Zone as the definition of a policy.
@@ -46,7 +48,7 @@ func (c zoneConfig) build(e *Engine, p *Policy) error {
 		p.warn("distributed counts in the store named default, and there is none, so this zone limits on this node alone: " +
 			"add `store default redis redis://<host>:6379` to the guard global option")
 	}
-	zone := &limiter{config: config, cost: 1, keys: key.ForZone(p.name)}
+	zone := &limiter{config: config, cost: 1, keys: key.ForZone(p.name, c.zone.Key)}
 	p.configured.quota = limit.Quota{Events: c.zone.MaxEvents, Window: c.zone.Window}
 	// The limit is no part of the identity: a changed one applies to the events made.
 	return zone.open(e, p, "zone")
@@ -66,7 +68,9 @@ func (e *Engine) AttachZones(zones []Zone, metered bool, origin Origin) (*Gate, 
 	for _, zone := range zones {
 		p, defined := e.policies[zone.Name]
 		if defined && p.isZone() {
-			if other := p.config.(zoneConfig); other.zone != zone {
+			other := p.config.(zoneConfig)
+			other.zone.Key = zone.Key
+			if other.zone != zone {
 				return nil, origin.Wrap(fmt.Sprintf("zone %q", zone.Name), fmt.Errorf(
 					"zones with one name share their counts, but another%s has different events, window or distributed: make them equal, or rename one",
 					other.Origin.at()))

@@ -98,7 +98,8 @@ func distinct(paths []string) []string {
 
 // Fold gives the spellings of one decoded path the same text. It keeps a trailing slash.
 func Fold(path string) string {
-	if path = strings.ToLower(path); IsPlain(&url.URL{Path: path}) {
+	path = strings.ToLower(path)
+	if path == "" || IsPlain(&url.URL{Path: path}) {
 		return path
 	}
 	path = strings.ReplaceAll(path, "%2f", "/")
@@ -189,4 +190,13 @@ func resolveDots(path string) string {
 		kept = append(kept, "")
 	}
 	return strings.Join(kept, "/")
+}
+
+// IsPlaceholder reports whether one of Caddy's placeholders has the path, or a part of it.
+func IsPlaceholder(name string) bool {
+	part, found := strings.CutPrefix(name, "http.request.uri")
+	if !found {
+		part, found = strings.CutPrefix(name, "http.request.orig_uri")
+	}
+	return found && (part == "" || part == "_escaped" || strings.HasPrefix(part, ".path"))
 }

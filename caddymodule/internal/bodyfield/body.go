@@ -138,15 +138,21 @@ func isJSONDocument(contentType string) bool {
 	return subtype == "json" || suffixed && name != "connect" && name != "grpc" && name != "grpc-web" && name != "stream"
 }
 
-// Query returns the first value of a query parameter, also from a query that
-// net/url would refuse.
-func Query(rawQuery, name string) string {
+// Query returns the value of a query parameter, also from a query that net/url would
+// refuse. Servers take the first or the last of two values, so those must be the same.
+func Query(rawQuery, name string) (found string, err error) {
+	seen := false
 	for pair := range strings.SplitSeq(rawQuery, "&") {
-		if key, value, _ := strings.Cut(pair, "="); unescape(key) == name {
-			return unescape(value)
+		key, value, _ := strings.Cut(pair, "=")
+		if !sameField(unescape(key), name) {
+			continue
 		}
+		if value = unescape(value); seen && value != found {
+			return "", engine.ErrRepeatedField
+		}
+		found, seen = value, true
 	}
-	return ""
+	return found, nil
 }
 
 func only(values []string, err error) (string, error) {

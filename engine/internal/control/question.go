@@ -116,7 +116,7 @@ func (a *Answers) Attribute(attribute *key.Attribute) (string, error) {
 	case isGiven:
 		return given, nil
 	case name == a.keyed && a.Key != "":
-		return a.Key, nil
+		return key.NormalizeGiven(attribute, a.Key), nil
 	case a.Request == nil && a.Address.IsValid() && (name.Kind == key.AttributeZoneKey || key.IsAddress(*attribute)):
 		return a.Address.String(), nil
 	case howToGive != "":

@@ -33,6 +33,8 @@ func Parse(option string, keys *key.Spec, maxBody int64) (*Values, error) {
 			return nil, setting.Problem("distinct", option+" is part of the key, so each key has one value of it and is never limited: take it out of the key")
 		}
 	}
+	// A known cookie beside a new one must not make the new one free.
+	attribute.Together = true
 	return &Values{Attribute: attribute}, err
 }
 

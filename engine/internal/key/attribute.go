@@ -7,9 +7,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
-
-	"golang.org/x/text/cases"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 	"github.com/caddyguard/caddy-guard/internal/suggest"
@@ -54,6 +51,8 @@ type Attribute struct {
 	// text is the canonical spelling, which keeps equal values of different
 	// attributes in different buckets.
 	text string
+	// zoneKey is the placeholder that is the whole key of a zone, if there is one.
+	zoneKey *Attribute
 }
 
 var (
@@ -64,6 +63,9 @@ var (
 	namedAttributes = map[string]AttributeKind{
 		"query": AttributeQuery, "header": AttributeHeader, "cookie": AttributeCookie,
 		"form": AttributeForm, "json": AttributeJSON, "proxy_tlv": AttributeProxyTLV,
+	}
+	plainPlaceholders = map[string]AttributeKind{
+		"http.request.host": AttributeHost, "http.request.method": AttributeMethod, "http.request.uri.path": AttributePath,
 	}
 	attributeForms = []string{
 		"client_ip", "host", "method", "path", "query", "query:<name>", "header:<name>", "cookie:<name>",
@@ -78,7 +80,7 @@ func ParseAttribute(text string, maxBody int64) (Attribute, error) {
 		if len(name) != len(text)-2 || name == "" || strings.ContainsAny(name, "{}") {
 			return Attribute{}, fmt.Errorf("%q is not one placeholder: write each as its own attribute, such as {a} {b}", text)
 		}
-		return Attribute{Kind: AttributePlaceholder, Name: name, text: text}, nil
+		return OfPlaceholder(name), nil
 	}
 	if kind, ok := plainAttributes[text]; ok {
 		return Attribute{Kind: kind, text: text}, nil
@@ -119,6 +121,26 @@ func ParseAttribute(text string, maxBody int64) (Attribute, error) {
 	return attribute, nil
 }
 
+// OfPlaceholder takes a name without braces. A placeholder for something that has an
+// attribute of its own is read as that attribute, but keeps its text and so its buckets.
+func OfPlaceholder(name string) Attribute {
+	a := Attribute{Kind: AttributePlaceholder, Name: name, text: "{" + name + "}"}
+	if kind, ok := plainPlaceholders[name]; ok {
+		a.Kind, a.Name = kind, ""
+	} else if header, ok := strings.CutPrefix(name, "http.request.header."); ok {
+		a.Kind, a.Name = AttributeHeader, http.CanonicalHeaderKey(header)
+	} else if cookie, ok := strings.CutPrefix(name, "http.request.cookie."); ok {
+		a.Kind, a.Name = AttributeCookie, cookie
+	} else if parameter, ok := strings.CutPrefix(name, "http.request.uri.query."); ok {
+		a.Kind, a.Name = AttributeQuery, parameter
+	}
+	return a
+}
+
+// IsCounted reports whether a limiter's config names the attribute. A transport then
+// answers [ErrRepeated] or [Several] where it would otherwise give the first value.
+func (a *Attribute) IsCounted() bool { return a.text != "" }
+
 // String is the canonical spelling.
 func (a *Attribute) String() string { return a.text }
 
@@ -129,21 +151,6 @@ func ReadsBody(a *Attribute) bool { return a.Kind == AttributeForm || a.Kind == 
 func MayWait(a *Attribute) bool {
 	return ReadsBody(a) || a.Kind == AttributePlaceholder && strings.HasPrefix(a.Name, "http.request.body")
 }
-
-// Normalize makes the spellings of one value equal.
-func Normalize(a *Attribute, value string) string {
-	switch a.Kind {
-	case AttributeHost, AttributeSNI:
-		return strings.TrimSuffix(strings.ToLower(value), ".")
-	case AttributeForm, AttributeJSON:
-		return cases.Fold().String(strings.TrimFunc(value, invisible))
-	}
-	return value
-}
-
-// invisible covers what any language's trim removes: Java's and PHP's also take
-// control characters, and JavaScript's a byte order mark.
-func invisible(c rune) bool { return unicode.In(c, unicode.White_Space, unicode.Cc, unicode.Cf) }
 
 // Attributes reads the rest of an event on demand.
 type Attributes interface {
@@ -163,12 +170,16 @@ var (
 	Cookies   = &Attribute{Kind: AttributeCookies, Name: "Cookie"}
 )
 
-// Read is from.Attribute, where a nil from has no values.
+// Read is from.Attribute, where a nil from has no values, and the first of [Several] is taken.
 func Read(from Attributes, a *Attribute) (string, error) {
 	if from == nil {
 		return "", nil
 	}
-	return from.Attribute(a)
+	value, err := from.Attribute(a)
+	if _, several := errors.AsType[Several](err); several {
+		err = nil
+	}
+	return value, err
 }
 
 // Name identifies the value that an attribute reads, however it is spelled.

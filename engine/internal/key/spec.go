@@ -29,6 +29,10 @@ type Spec struct {
 	MissingByAddress bool
 	// byAddress is set if the key of a client with an address is that address.
 	byAddress bool
+	// mayRepeat is set if an attribute can have [Several] values.
+	mayRepeat bool
+	// Together makes one key of all such values, for an event that can have only one.
+	Together bool
 	// Recorded, in a replay, gives the key that was worked out when the event came.
 	Recorded func() (limit.Key, error)
 }
@@ -51,6 +55,7 @@ func Parse(keys []string, prefixes Prefixes, maxBody int64) (Spec, error) {
 			}
 			alternatives = append(alternatives, attribute)
 			spec.MayWait = spec.MayWait || MayWait(&attribute)
+			spec.mayRepeat = spec.mayRepeat || mayRepeat(attribute)
 		}
 		spec.Parts = append(spec.Parts, alternatives)
 	}
@@ -59,8 +64,12 @@ func Parse(keys []string, prefixes Prefixes, maxBody int64) (Spec, error) {
 }
 
 // ForZone is the key of a caddy-ratelimit zone, which the transport works out.
-func ForZone(name string) Spec {
-	return Spec{Parts: [][]Attribute{{{Kind: AttributeZoneKey, Name: name, text: "zone"}}}, Prefixes: Prefixes{32, 128}}
+func ForZone(name, text string) Spec {
+	attribute := Attribute{Kind: AttributeZoneKey, Name: name, text: "zone"}
+	if lone, err := ParseAttribute(text, 0); err == nil && strings.HasPrefix(text, "{") {
+		attribute.zoneKey = &lone
+	}
+	return Spec{Parts: [][]Attribute{{attribute}}, Prefixes: Prefixes{32, 128}, mayRepeat: true}
 }
 
 // Attributes lists every alternative of every part.
@@ -114,7 +123,7 @@ parts:
 				material = binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(material, address.Hi), address.Lo)
 				continue parts
 			}
-			value, err := Read(from, attribute)
+			value, err := s.read(from, attribute)
 			if errors.Is(err, ErrUnknownPlaceholder) {
 				unknown = attribute
 			} else if err != nil {
@@ -123,7 +132,7 @@ parts:
 			if attribute.Kind == AttributeZoneKey {
 				return ofZone(value), nil, nil
 			}
-			if value = Normalize(attribute, value); value != "" {
+			if value != "" {
 				material = appendField(appendField(material, attribute.text), value)
 				continue parts
 			}
