@@ -1,14 +1,10 @@
 package caddymodule
 
 import (
-	"encoding/json"
-	"html"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
@@ -98,7 +94,7 @@ func (a *answer) send(w http.ResponseWriter, r *http.Request) error {
 	for name, values := range a.header {
 		header.Del(name)
 		for _, value := range values {
-			header.Add(name, replacer(r).ReplaceKnown(value, ""))
+			header.Add(name, fillField(replacer(r), value))
 		}
 	}
 	forbidCaching(header)
@@ -130,7 +126,7 @@ func (a *answer) write(w http.ResponseWriter, r *http.Request) {
 		header["Content-Type"] = []string{contentTypeOf(body)}
 	}
 	if a.template && strings.Contains(body, "{") {
-		body = fillBody(replacer(r), body, header.Get("Content-Type"))
+		body = fillBody(w, replacer(r), a.status, body)
 	}
 	if r.Method == http.MethodHead {
 		header["Content-Length"] = []string{strconv.Itoa(len(body))}
@@ -156,71 +152,3 @@ func hasErrorRoutes(r *http.Request) bool {
 }
 
 func inErrorRoutes(r *http.Request) bool { return r.Context().Value(caddyhttp.ErrorCtxKey) != nil }
-
-// contentTypeOf goes by the configured text, never by what placeholders add.
-func contentTypeOf(body string) string {
-	if object, ok := strings.CutPrefix(strings.TrimSpace(body), "{"); ok && strings.HasPrefix(strings.TrimSpace(object), `"`) {
-		return "application/json"
-	}
-	return "text/plain; charset=utf-8"
-}
-
-// fillBody expands placeholders so that what a client sent stays text.
-func fillBody(repl *caddy.Replacer, body, contentType string) string {
-	var escape func(string) string
-	switch contentType = strings.ToLower(contentType); {
-	case strings.Contains(contentType, "json"):
-		escape = func(value string) string {
-			quoted, _ := json.Marshal(value) // a string always encodes
-			return string(quoted[1 : len(quoted)-1])
-		}
-	case strings.Contains(contentType, "html"), strings.Contains(contentType, "xml"):
-		escape = html.EscapeString
-	default:
-		return repl.ReplaceKnown(body, "")
-	}
-	escaping := caddy.NewEmptyReplacer()
-	escaping.Map(func(key string) (any, bool) {
-		value, known := repl.GetString(key)
-		if strings.HasPrefix(key, "file.") {
-			return value, known // the operator's own page
-		}
-		return escape(value), known
-	})
-	return escaping.ReplaceKnown(body, "")
-}
-
-// The status codes of gRPC that a refusal uses.
-const (
-	grpcPermissionDenied  = "7"
-	grpcResourceExhausted = "8"
-	grpcUnavailable       = "14"
-)
-
-func isGRPC(r *http.Request) bool {
-	values := r.Header["Content-Type"]
-	return r.Method == http.MethodPost && len(values) > 0 && strings.HasPrefix(values[0], "application/grpc")
-}
-
-func grpcStatusOf(reason engine.Reason) string {
-	switch {
-	case reason.IsLimit(), reason == engine.ReasonBodyTooLarge:
-		return grpcResourceExhausted
-	case reason == engine.ReasonStoreDown:
-		return grpcUnavailable
-	}
-	return grpcPermissionDenied
-}
-
-// writeGRPC sends a trailers-only response, since gRPC clients read the
-// outcome from grpc-status and not from the HTTP status.
-func (a *answer) writeGRPC(w http.ResponseWriter, r *http.Request) {
-	contentType := "application/grpc"
-	if strings.HasPrefix(r.Header.Get("Content-Type"), "application/grpc-web") {
-		contentType = "application/grpc-web+proto"
-	}
-	w.Header().Set("Content-Type", contentType)
-	w.Header().Set("Grpc-Status", a.grpcStatus)
-	w.Header().Set("Grpc-Message", url.PathEscape(replacer(r).ReplaceKnown(a.message, "")))
-	w.WriteHeader(http.StatusOK)
-}

@@ -2,6 +2,7 @@ package caddymodule
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"slices"
 	"sync"
@@ -17,7 +18,9 @@ import (
 // prepareHost checks that this version of Caddy can carry a policy at the place
 // being loaded, and readies the error routes there for refusals.
 func (app *App) prepareHost(ctx caddy.Context) error {
-	checkHost.Do(func() { routesProblem, headersProblem = host.CheckRoutes(ctx), host.CheckHeaders() })
+	checkHost.Do(func() {
+		routesProblem, headersProblem = host.CheckRoutes(ctx), errors.Join(host.CheckHeaders(), host.CheckTemplates())
+	})
 	if err := cmp.Or(routesProblem, host.CheckServer(ctx)); err != nil {
 		return err
 	}

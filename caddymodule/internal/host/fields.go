@@ -1,6 +1,7 @@
 package host
 
 import (
+	"iter"
 	"net/http"
 	"reflect"
 	"sync"
@@ -66,17 +67,35 @@ var headerWriterType = sync.OnceValue(func() (found reflect.Type) {
 // HeaderWriters returns those among w and the writers that it wraps, in the
 // order in which a response passes them.
 func HeaderWriters(w http.ResponseWriter) (found []HeaderWriter) {
-	for wanted := headerWriterType(); ; {
-		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
-		if !ok {
-			return found
+	for layer := range layers(w) {
+		if reflect.TypeOf(layer) != headerWriterType() {
+			continue
 		}
-		if reflect.TypeOf(w) == wanted {
-			// CheckHeaders has reported an error here at load.
-			if embedded, err := unexported.Field[*caddyhttp.ResponseWriterWrapper](w, "ResponseWriterWrapper"); err == nil {
-				found = append(found, HeaderWriter{w, &(*embedded).ResponseWriter})
-			}
+		if next := nextOf(layer); next != nil { // CheckHeaders has reported a nil at load
+			found = append(found, HeaderWriter{layer, next})
 		}
-		w = wrapper.Unwrap()
 	}
+	return found
+}
+
+// layers yields w and the writers under it, as long as they wrap another.
+func layers(w http.ResponseWriter) iter.Seq[http.ResponseWriter] {
+	return func(yield func(http.ResponseWriter) bool) {
+		for {
+			wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
+			if !ok || !yield(w) {
+				return
+			}
+			w = wrapper.Unwrap()
+		}
+	}
+}
+
+// nextOf returns where one of Caddy's writers keeps the writer that it writes to, or nil.
+func nextOf(w http.ResponseWriter) *http.ResponseWriter {
+	embedded, err := unexported.Field[*caddyhttp.ResponseWriterWrapper](w, "ResponseWriterWrapper")
+	if err != nil {
+		return nil
+	}
+	return &(*embedded).ResponseWriter
 }

@@ -4,8 +4,8 @@
 //
 // Users build with other versions of Caddy than ours. So each function here
 // either returns an error that names the version and the feature, or rests on
-// a behaviour that [CheckRoutes], [CheckHeaders] or [CheckWrappers] tries out on
-// the Caddy in this binary.
+// a behaviour that [CheckRoutes], [CheckHeaders], [CheckTemplates] or [CheckWrappers]
+// tries out on the Caddy in this binary.
 package host
 
 import (

@@ -26,6 +26,7 @@ func TestThisCaddyHasAllThatWeRelyOn(t *testing.T) {
 	for _, err := range []error{
 		CheckRoutes(newContext(t)),
 		CheckHeaders(),
+		CheckTemplates(),
 		CheckWrappers(newContext(t)),
 		errorOf(HasCompiled(new(caddyhttp.Server))),
 		errorOf(ProxiesOf(new(caddyhttp.Server))),
@@ -90,6 +91,7 @@ func TestAnotherCaddyIsReportedWithTheVersionAndTheFeature(t *testing.T) {
 		{wrapCompiledErrorRoutes(retyped, nil), "named route", "has the type func()"},
 		{wrapCompiledErrorRoutes(reordered, nil), "named route", "compiles error routes after"},
 		{checkWrapper(hidingWrapper{}), "socket under", "hidingConn hides"},
+		{checkTemplates(otherHeaders{}), "`templates`", "writer has changed"},
 		{checkHeaders(otherHeaders{}), "no-store", "writer has changed"},
 		{loading(func(r *caddyhttp.Route) { r.Handlers = nil }, nothing), "attaching policies", "drops"},
 		{loading(func(r *caddyhttp.Route) { r.MatcherSets = nil }, nothing), "attaching policies", "drops"},
