@@ -28,8 +28,6 @@ type App struct {
 	fronts serverFronts
 	// warned keeps each warning about a server to one line a load.
 	warned map[serverWarning]bool
-	// read is nil until the first handler asks.
-	read *placeholdersRead
 }
 
 type serverWarning struct {

@@ -21,21 +21,14 @@ type guard struct {
 	// paths are the patterns of the option `path`, most specific first, and pathGates their gates.
 	paths     pathmatch.Patterns
 	pathGates []*engine.Gate
-	// following is the guard that judges next, with no other handler between them.
+	// following is the next guard of a listener wrapper, whose guards are one handler.
 	following *guard
-	fusion    fusion
 	// annotates is set if a policy has something to say about allowed requests.
 	annotates bool
 	// challenges is set if a policy honours passes.
 	challenges bool
-	// sharesQuota is set if limiters set the quota placeholders.
-	sharesQuota bool
 	// waits is set if a policy may hold a request until its turn.
 	waits bool
-	// asksStore is set if a decision may take a round trip.
-	asksStore bool
-	// unwatched is set if nothing in the config can read the placeholders of a refusal.
-	unwatched bool
 	// beforeSites is set in the listener wrapper, where no site's directive has run.
 	beforeSites bool
 }
@@ -62,19 +55,12 @@ func attach(ctx caddy.Context, d engine.Directive, at engine.Placement) (*engine
 }
 
 // use gives the guard the gates of its directive.
-func (g *guard) use(ctx caddy.Context, attached *engine.Attached) error {
-	app, err := attachingApp(ctx)
-	if err != nil {
-		return err
-	}
-	read := app.placeholdersRead(ctx)
-	// What another app or a program does with a request is not in the HTTP app's config.
-	g.gate, g.unwatched = attached.Gate, !read.refusal && host.InHTTPApp(ctx)
+func (g *guard) use(ctx caddy.Context, attached *engine.Attached) {
+	g.gate = attached.Gate
 	for _, path := range attached.Paths {
 		g.paths, g.pathGates = g.paths.With(path.Pattern), append(g.pathGates, path.Gate)
 	}
 	for _, p := range attached.Policies() {
-		g.sharesQuota = p.Kind() == engine.KindRateLimit && (read.quota || g.gate != nil && g.gate.Peeks())
 		if p.Waits() && !g.waits {
 			g.waits = true
 			prepareWaiting(ctx)
@@ -82,8 +68,6 @@ func (g *guard) use(ctx caddy.Context, attached *engine.Attached) error {
 		g.annotates = g.annotates || p.SharesLocation() || p.SendsQuota()
 		g.challenges = g.challenges || p.HonoursPasses()
 	}
-	g.asksStore = g.challenges || slices.ContainsFunc(g.gates(), func(gate *engine.Gate) bool { return gate != nil && gate.MayWait() })
-	return nil
 }
 
 // provision sets up the guard of a route's handler.
@@ -95,11 +79,8 @@ func (g *guard) provision(ctx caddy.Context, d engine.Directive, origin engine.O
 	if slices.ContainsFunc(attached.Policies(), (*engine.Policy).MarksRequests) {
 		host.PrependFilter(host.Server(ctx), markFilter{})
 	}
-	if err := widenRoute(ctx, origin); err != nil {
-		return err
-	}
-	g.awaitNeighbours(ctx)
-	return g.use(ctx, attached)
+	g.use(ctx, attached)
+	return widenRoute(ctx, origin)
 }
 
 // widenRoute has the path on the directive being loaded match as upstreams read a request.

@@ -61,17 +61,20 @@ var allowingHandlers = map[string]string{
 	"abuse_defense": `{"rate": "100000/h", "deny_cidr": ["203.0.113.0/24"], "mode": "enforce"}`,
 }
 
-func TestAllowedRequestsAllocateNothing(t *testing.T) {
-	for _, name := range []string{"ip_acl", "geo_acl", "rate_limit"} {
+func TestAllowedRequestsAllocateOnlyTheQuotasPlaceholders(t *testing.T) {
+	for name, want := range map[string]float64{"ip_acl": 0, "geo_acl": 0, "rate_limit": 1} {
 		handler := provisionHandler(t, name, allowingHandlers[name])
 		for _, remote := range []string{"192.0.2.1:1000", "[2001:db8::1]:1000"} {
 			w := httptest.NewRecorder()
-			r := preparedRequest(w, remote)
 			served := 0
 			next := caddyhttp.HandlerFunc(func(http.ResponseWriter, *http.Request) error { served++; return nil })
 			const runs = 1000
-			allocations := testing.AllocsPerRun(runs, func() { _ = handler.ServeHTTP(w, r, next) })
-			if allocations != 0 || served != runs+1 {
+			var fresh []*http.Request
+			for range runs + 1 {
+				fresh = append(fresh, preparedRequest(w, remote))
+			}
+			allocations := testing.AllocsPerRun(runs, func() { _ = handler.ServeHTTP(w, fresh[served], next) })
+			if allocations != want || served != runs+1 {
 				t.Errorf("%s from %s: %v allocations a request, %d served", name, remote, allocations, served)
 			}
 		}

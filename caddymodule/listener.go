@@ -81,9 +81,7 @@ func (l *Listener) Provision(ctx caddy.Context) error {
 			connectionGates = append(connectionGates, gate)
 		}
 		g := &guard{beforeSites: true}
-		if err := g.use(ctx, attached); err != nil {
-			return err
-		}
+		g.use(ctx, attached)
 		if len(l.guards) > 0 {
 			l.guards[len(l.guards)-1].following = g
 		}
@@ -169,7 +167,7 @@ func (h serverHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, next ca
 		dropForgedMarks(r)
 		return next.ServeHTTP(w, r)
 	}
-	return h.guards[0].serve(w, r, next)
+	return h.guards[0].ServeHTTP(w, r, next)
 }
 
 var (

@@ -18,21 +18,47 @@ func shareQuota(repl *caddy.Replacer, decisions engine.Decisions, peeks bool) {
 			shown = d
 		}
 	}
-	if shown != nil && shown.Quota.Window != 0 {
-		repl.Set(limitPlaceholder, shown.Quota.Limit)
-		repl.Set(remainingPlaceholder, shown.Quota.Remaining)
-		repl.Set(resetPlaceholder, wholeSeconds(shown.Quota.Reset))
+	_, described := repl.Get(limitPlaceholder)
+	var left quotaLeft
+	switch {
+	case shown != nil && shown.Quota.Window != 0:
+		left = quotaLeft{limit: shown.Quota.Limit, remaining: shown.Quota.Remaining, reset: wholeSeconds(shown.Quota.Reset)}
+	case described && !peeks:
+		return // a limiter without a rate must not hide an earlier one's
+	case unknown:
+		left.word = "unknown"
+	default:
+		left.word = "unlimited"
+	}
+	if !described {
+		// Few requests have these read, and a provider costs less than setting three values.
+		repl.Map(left.get)
 		return
 	}
-	// A limiter without a rate must not hide an earlier one's.
-	if _, set := repl.Get(limitPlaceholder); set && !peeks {
-		return
+	// A value that is set wins over a provider.
+	for _, name := range [...]string{limitPlaceholder, remainingPlaceholder, resetPlaceholder} {
+		value, _ := left.get(name)
+		repl.Set(name, value)
 	}
-	word := "unlimited"
-	if unknown {
-		word = "unknown"
+}
+
+type quotaLeft struct {
+	limit, remaining, reset int64
+	// word stands for the limit and the remainder where there is no number.
+	word string
+}
+
+// get is a [caddy.ReplacerFunc].
+func (q quotaLeft) get(name string) (value any, known bool) {
+	switch {
+	case name == resetPlaceholder:
+		return q.reset, true
+	case name != limitPlaceholder && name != remainingPlaceholder:
+		return nil, false
+	case q.word != "":
+		return q.word, true
+	case name == limitPlaceholder:
+		return q.limit, true
 	}
-	repl.Set(limitPlaceholder, word)
-	repl.Set(remainingPlaceholder, word)
-	repl.Set(resetPlaceholder, 0)
+	return q.remaining, true
 }

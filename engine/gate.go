@@ -12,7 +12,7 @@ const UsualDecisions = 4
 
 // Gate is the policies of one directive at one place. A transport keeps one for
 // each handler or matcher, and every decision on live traffic is made by
-// [Gate.Decide] or [Gate.DecideUnbanned].
+// [Gate.Decide].
 //
 // A gate has no counts of its own. They belong to its policies, so two gates
 // that name one limiter draw on one quota. It is safe for concurrent use, and
@@ -53,22 +53,14 @@ func (g *Gate) add(p *Policy) {
 // are appended to buffer[:0]. Lists judge in turn until one refuses; limiters
 // are charged together. A non-nil Hold must be released when the event ends.
 // Decide does not panic: on a fault, lists refuse and limiters serve.
-func (g *Gate) Decide(ev *Event, buffer []Decision) (Decisions, *Hold) {
-	return g.current().decide(ev, buffer, true)
-}
-
-// DecideUnbanned is [Gate.Decide] for an event that a gate of the same config has
-// just let pass, and not by only peeking. It does not look for a ban again.
-func (g *Gate) DecideUnbanned(ev *Event, buffer []Decision) (Decisions, *Hold) {
-	return g.current().decide(ev, buffer, false)
-}
-
-func (g *Gate) decide(ev *Event, buffer []Decision, mayBeBanned bool) (decisions Decisions, hold *Hold) {
+func (g *Gate) Decide(ev *Event, buffer []Decision) (decisions Decisions, hold *Hold) {
+	g = g.current()
 	g.engine.control.Restore()
 	if g.peeks {
 		return g.peekGroup(ev, buffer[:0]), nil
 	}
-	if decisions = buffer[:0]; mayBeBanned && (g.engine.control.InForce() != nil || g.engine.BansEverywhere()) {
+	decisions = buffer[:0]
+	if g.engine.control.InForce() != nil || g.engine.BansEverywhere() {
 		decisions = g.refuseBanned(ev, decisions)
 	}
 	switch {

@@ -6,8 +6,6 @@ import (
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
-// Placeholders are set only in a config that could read them, so each config
-// here names them in one place alone.
 func TestARefusalHasItsPlaceholdersWhereverTheyAreRead(t *testing.T) {
 	t.Parallel()
 	const plain = "rate_limit api 1/h"

@@ -39,12 +39,9 @@ func Server(ctx caddy.Context) *caddyhttp.Server {
 	return nil
 }
 
-// InHTTPApp reports whether the module being loaded is part of Caddy's HTTP app.
-func InHTTPApp(ctx caddy.Context) bool { return len(ancestors[*caddyhttp.App](ctx)) > 0 }
-
 // CheckServer fails if Caddy is loading its HTTP app and [Server] is nil all the same.
 func CheckServer(ctx caddy.Context) error {
-	if Server(ctx) != nil || !InHTTPApp(ctx) {
+	if Server(ctx) != nil || len(ancestors[*caddyhttp.App](ctx)) == 0 {
 		return nil
 	}
 	return unexported.Caddy.Unsupported("finding the server of a policy", errors.New("it loads servers in another way"))
