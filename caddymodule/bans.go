@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/socket"
 )
@@ -17,18 +18,18 @@ func (c banCheck) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyht
 	if !c.engine.MayBan() {
 		return next.ServeHTTP(w, r)
 	}
-	restoreCrossSite(r)
+	respond.RestoreCrossSite(r)
 	event := requestEvent(r)
 	refusal, banned := c.engine.Banned(&event)
 	switch {
 	case !banned:
 		return next.ServeHTTP(w, r)
 	case r.TLS != nil && !r.TLS.HandshakeComplete:
-		return tooEarly.sendBeforeSites(w, r)
+		return respond.TooEarly.SendBeforeSites(w, r)
 	}
-	a := answerTo(r, &refusal)
-	a.addChallengePage(&event, &refusal)
-	return a.sendBeforeSites(w, r)
+	a := respond.To(r, &refusal)
+	a.AddChallengePage(&event, &refusal)
+	return a.SendBeforeSites(w, r)
 }
 
 // dropBannedListener closes the connections of banned peers. Like [peerListener],

@@ -13,6 +13,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/logwalk"
 	"github.com/caddyguard/caddy-guard/engine"
 )
@@ -139,7 +140,7 @@ func (x *explainer) checkpoint(handler caddyhttp.MiddlewareHandler) logwalk.Chec
 // pass is [guard.ServeHTTP] for a described request.
 func (x *explainer) pass(g *guard, zones map[string]walkedZone, whyUnknown string) (refused bool) {
 	r := x.visit.Request
-	dropForgedMarks(r)
+	describe.DropForgedMarks(r)
 	gates := []*engine.Gate{g.gateFor(r)}
 	if why := x.visit.Lacks(logwalk.URI); why != "" && len(g.paths) > 0 {
 		gates, whyUnknown = g.gates(), cmp.Or(whyUnknown, why)
@@ -150,7 +151,7 @@ func (x *explainer) pass(g *guard, zones map[string]walkedZone, whyUnknown strin
 		}
 		decisions := x.ask(engine.Stop{Gate: gate, Unsure: whyUnknown}, zones)
 		x.refused = decisions.Refusal() != nil && whyUnknown == ""
-		annotate(r, decisions)
+		describe.Served(r, decisions)
 	}
 	return x.refused
 }
@@ -169,6 +170,6 @@ func (x *explainer) ask(at engine.Stop, zones map[string]walkedZone) engine.Deci
 	at.Attributes, at.PeerUnknown = walkedAttributes{x.visit, zones}, x.visit.Lacks(logwalk.Peer) != ""
 	decisions := x.inquiry.Ask(at)
 	// Later matchers and keys may read what this sets.
-	shareLocations(x.visit.Request, decisions)
+	describe.Locations(x.visit.Request, decisions)
 	return decisions
 }

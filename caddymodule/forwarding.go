@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
@@ -33,7 +34,7 @@ func forwarding(r *http.Request) string {
 // beyond the client are those that stand before it in the header that named it.
 func forwardedFor(r *http.Request) (chains string) {
 	var named []string
-	if server := servingServer(r); server != nil {
+	if server := host.ServingServer(r); server != nil {
 		named = server.ClientIPHeaders
 	}
 	if trusted, _ := caddyhttp.GetVar(r.Context(), caddyhttp.TrustedProxyVarKey).(bool); trusted {

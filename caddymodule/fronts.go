@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/unexported"
 )
@@ -41,7 +42,7 @@ func (s *serverFronts) cover(e *engine.Engine) error {
 			err = s.add(server)
 		}
 		if err == nil && compiled {
-			err = host.PrependCompiled(server, banCheck{e}, errorPageHeaders{})
+			err = host.PrependCompiled(server, banCheck{e}, respond.ErrorPageHeaders{})
 		} else if !known {
 			host.LoadOnceCompiled(server, serverHookName)
 		}

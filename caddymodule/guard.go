@@ -3,7 +3,6 @@ package caddymodule
 import (
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"strings"
 
@@ -104,21 +103,4 @@ func widenRoute(ctx caddy.Context, origin engine.Origin) error {
 			"and misses spellings such as /a;x/b: adapt the Caddyfile again, or write the path in the directive's `path` option")).Error())
 	}
 	return err
-}
-
-// gateFor returns the gate for the request's path; nil means no policy. Where upstreams
-// would read the path differently, the gate has the policies of every reading.
-func (g *guard) gateFor(r *http.Request) (gate *engine.Gate) {
-	if len(g.paths) == 0 {
-		return g.gate
-	}
-	var buffer [4]int
-	for _, choice := range g.paths.AppendChoices(buffer[:0], r) {
-		if choice < len(g.pathGates) {
-			gate = gate.With(g.pathGates[choice])
-		} else {
-			gate = gate.With(g.gate)
-		}
-	}
-	return gate
 }

@@ -7,14 +7,15 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
 // serveHolding serves a request that has work left for when its status is
 // known or when it ends.
-func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, hold *engine.Hold, quota quotaFields) error {
+func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, hold *engine.Hold, quota respond.QuotaFields) error {
 	defer func() {
-		if wasRefused(r) {
+		if respond.WasRefused(r) {
 			hold.Settle(uncountedStatus, engine.Now()) // a drop has no status to watch
 		}
 		hold.Release()
@@ -60,7 +61,7 @@ type statusWatcher struct {
 	request     *http.Request
 	credentials credentials
 	hold        *engine.Hold
-	quota       quotaFields
+	quota       respond.QuotaFields
 	observed    bool
 	// returnedError means that the status is that of a handler's error.
 	returnedError bool
@@ -74,7 +75,7 @@ func (w *statusWatcher) observe(status int) {
 	}
 	w.observed = true
 	switch {
-	case wasRefused(w.request), w.credentials.onlyAsks(status, w.Header()["Www-Authenticate"], w.returnedError):
+	case respond.WasRefused(w.request), w.credentials.onlyAsks(status, w.Header()["Www-Authenticate"], w.returnedError):
 		w.hold.Settle(uncountedStatus, engine.Now())
 	case w.request.Context().Err() != nil:
 		w.hold.SettleAbandoned(status, engine.Now())
@@ -84,8 +85,8 @@ func (w *statusWatcher) observe(status int) {
 	if w.afterSettling != nil {
 		w.afterSettling(status)
 	}
-	w.quota.update(w.hold)
-	w.quota.addTo(w.Header())
+	w.quota.Update(w.hold)
+	w.quota.AddTo(w.Header())
 }
 
 func (w *statusWatcher) WriteHeader(status int) {

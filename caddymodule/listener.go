@@ -12,8 +12,10 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	guardfile "github.com/caddyguard/caddy-guard/caddyfile"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/socket"
 )
@@ -151,20 +153,20 @@ type serverHandler struct{ *Listener }
 func (h serverHandler) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	if h.connections != nil {
 		if conn := judgedConnectionOf(r); conn != nil && !conn.admits(r) {
-			abort(r)
+			respond.Abort(r)
 		}
 	}
 	// QUIC has no accept that a wrapper could see, and no PROXY header.
 	if r.ProtoMajor == 3 && len(h.peers) > 0 {
 		if slices.ContainsFunc(h.peers, func(gate *engine.Gate) bool { return isTooEarly(r, gate) }) {
-			return tooEarly.sendBeforeSites(w, r)
+			return respond.TooEarly.SendBeforeSites(w, r)
 		}
 		if refusal, refused := h.refusePeer(&engine.Event{Peer: engine.ParseAddress(r.RemoteAddr), Time: engine.Now()}); refused {
-			return new(answerTo(r, &refusal)).sendBeforeSites(w, r)
+			return new(respond.To(r, &refusal)).SendBeforeSites(w, r)
 		}
 	}
 	if len(h.exemptPaths) > 0 && h.exemptPaths.MustMatch(r) {
-		dropForgedMarks(r)
+		describe.DropForgedMarks(r)
 		return next.ServeHTTP(w, r)
 	}
 	return h.guards[0].ServeHTTP(w, r, next)

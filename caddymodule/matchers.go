@@ -15,6 +15,8 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	guardfile "github.com/caddyguard/caddy-guard/caddyfile"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
@@ -128,7 +130,7 @@ func (m *gateMatcher) provision(ctx caddy.Context, d engine.Directive, origin en
 		return err
 	}
 	m.gate = attached.Gate
-	answerForMatcher(ctx, m.gate)
+	respond.PrepareMatcher(ctx, m.mayRefuse)
 	for _, p := range attached.Policies() {
 		if p.RefusesNoOne() {
 			app.warnOnce(nil, fmt.Sprintf("%s refuses no one in its mode or with its action, so as a matcher it is true for every client: "+
@@ -138,24 +140,30 @@ func (m *gateMatcher) provision(ctx caddy.Context, d engine.Directive, origin en
 	return nil
 }
 
+// mayRefuse reports early data and a banned client, which a matcher turns away.
+func (m *gateMatcher) mayRefuse(r *http.Request) bool {
+	event := requestEvent(r)
+	return isTooEarly(r, m.gate) || m.gate.Bans(&event) && !respond.InErrorRoutes(r)
+}
+
 // MatchWithError implements [caddyhttp.RequestMatcherWithError].
 func (m *gateMatcher) MatchWithError(r *http.Request) (bool, error) {
 	if x := explainerOf(r); x != nil {
 		return x.match(m.gate), nil
 	}
 	if isTooEarly(r, m.gate) {
-		return false, refuseFromMatcher(r, tooEarly)
+		return false, respond.FromMatcher(r, respond.TooEarly)
 	}
-	dropForgedMarks(r)
+	describe.DropForgedMarks(r)
 	event := requestEvent(r)
 	var buffer [engine.UsualDecisions]engine.Decision
 	decisions, _ := m.gate.Decide(&event, buffer[:]) // lists hold nothing
-	shareLocations(r, decisions)
+	describe.Locations(r, decisions)
 	refusal := decisions.Refusal()
 	// To answer false would let a banned client past a route that turns matches
 	// away. In error routes the request has failed already.
-	if refusal != nil && (refusal.Reason == engine.ReasonOperatorBan || refusal.Reason == engine.ReasonBannedEverywhere) && !inErrorRoutes(r) {
-		return false, refuseFromMatcher(r, answerTo(r, refusal))
+	if refusal != nil && (refusal.Reason == engine.ReasonOperatorBan || refusal.Reason == engine.ReasonBannedEverywhere) && !respond.InErrorRoutes(r) {
+		return false, respond.FromMatcher(r, respond.To(r, refusal))
 	}
 	return refusal == nil, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/tidwall/gjson"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/logwalk"
 	"github.com/caddyguard/caddy-guard/engine"
 )
@@ -69,7 +70,7 @@ func (r *logReplayer) visit(g *guard, zones map[string]walkedZone, v *logwalk.Vi
 		r.skip(g.gates(), why, v.Record)
 		return false
 	}
-	dropForgedMarks(v.Request)
+	describe.DropForgedMarks(v.Request)
 	gate := g.gateFor(v.Request)
 	if gate == nil {
 		return false
@@ -84,8 +85,8 @@ func (r *logReplayer) visit(g *guard, zones map[string]walkedZone, v *logwalk.Vi
 		return true
 	}
 	// Later matchers and keys may read what these set.
-	shareLocations(v.Request, decisions)
-	annotate(v.Request, decisions)
+	describe.Locations(v.Request, decisions)
+	describe.Served(v.Request, decisions)
 	return false
 }
 

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/bodyfield"
@@ -29,16 +28,6 @@ func requestEvent(r *http.Request) engine.Event {
 // gate that could refuse it. Policies in log_only judge it like any other.
 func isTooEarly(r *http.Request, gate *engine.Gate) bool {
 	return r.TLS != nil && !r.TLS.HandshakeComplete && gate.Enforces()
-}
-
-func replacer(r *http.Request) *caddy.Replacer {
-	return r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
-}
-
-// servingServer is nil for a request that no server received.
-func servingServer(r *http.Request) *caddyhttp.Server {
-	server, _ := r.Context().Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
-	return server
 }
 
 // requestAttributes is one pointer wide, so it fits in an interface value.
@@ -118,13 +107,4 @@ func cookies(headers []string) iter.Seq2[string, string] {
 			}
 		}
 	}
-}
-
-func cookieValue(headers []string, wanted string) string {
-	for name, value := range cookies(headers) {
-		if name == wanted {
-			return value
-		}
-	}
-	return ""
 }

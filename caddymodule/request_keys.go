@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/urlpath"
@@ -98,7 +99,7 @@ func ofFoldedPaths(a *engine.Attribute, u *url.URL, readings []string, valueFor 
 
 // countedPlaceholder has Caddy work out a part of the host or path from their folded forms.
 func countedPlaceholder(a *engine.Attribute, r *http.Request) (string, error) {
-	value, known := replacer(r).GetString(a.Name)
+	value, known := host.Replacer(r).GetString(a.Name)
 	switch {
 	case !known:
 		return "", engine.ErrUnknownPlaceholder

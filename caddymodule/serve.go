@@ -5,6 +5,8 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
@@ -14,7 +16,7 @@ type passage struct {
 	answered bool
 	// These are left for when the answer is known.
 	hold   *engine.Hold
-	quota  quotaFields
+	quota  respond.QuotaFields
 	finish func()
 }
 
@@ -22,7 +24,7 @@ func (p *passage) keepsNothing() bool { return p.hold == nil && p.quota == nil &
 
 // ServeHTTP implements [caddyhttp.MiddlewareHandler].
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	dropForgedMarks(r)
+	describe.DropForgedMarks(r)
 	var p passage
 	defer func() {
 		if p.finish != nil {
@@ -55,7 +57,7 @@ func (g *guard) judge(w http.ResponseWriter, r *http.Request, p *passage) error 
 	}
 	if isTooEarly(r, gate) {
 		p.answered = true
-		return g.refuse(w, r, &tooEarly)
+		return g.refuse(w, r, &respond.TooEarly)
 	}
 	event := requestEvent(r)
 	event.Clock = engine.Now
@@ -76,36 +78,53 @@ func (g *guard) judge(w http.ResponseWriter, r *http.Request, p *passage) error 
 	p.quota = g.share(r, &event, gate, decisions)
 	refusal := decisions.Refusal()
 	if refusal == nil {
-		annotate(r, decisions)
+		describe.Served(r, decisions)
 		return nil
 	}
 	p.answered = true
-	p.quota.addTo(w.Header())
-	a := answerTo(r, refusal)
+	p.quota.AddTo(w.Header())
+	a := respond.To(r, refusal)
 	if g.challenges {
-		a.addChallengePage(&event, refusal)
+		a.AddChallengePage(&event, refusal)
 	}
 	return g.refuse(w, r, &a)
 }
 
 // share tells the rest of the request what options have asked for, whatever the verdict.
-func (g *guard) share(r *http.Request, event *engine.Event, gate *engine.Gate, decisions engine.Decisions) quotaFields {
+func (g *guard) share(r *http.Request, event *engine.Event, gate *engine.Gate, decisions engine.Decisions) respond.QuotaFields {
 	if g.challenges {
 		notePass(r, event, decisions)
 	}
 	if gate.Kind() == engine.KindRateLimit {
-		shareQuota(replacer(r), decisions, gate.Peeks())
+		describe.Quota(r, decisions, gate.Peeks())
 	}
 	if !g.annotates {
 		return nil
 	}
-	shareLocations(r, decisions)
-	return quotaFieldsOf(decisions)
+	describe.Locations(r, decisions)
+	return respond.QuotaFieldsOf(decisions)
 }
 
-func (g *guard) refuse(w http.ResponseWriter, r *http.Request, a *answer) error {
+func (g *guard) refuse(w http.ResponseWriter, r *http.Request, a *respond.Answer) error {
 	if g.beforeSites {
-		return a.sendBeforeSites(w, r)
+		return a.SendBeforeSites(w, r)
 	}
-	return a.send(w, r)
+	return a.Send(w, r)
+}
+
+// gateFor returns the gate for the request's path; nil means no policy. Where upstreams
+// would read the path differently, the gate has the policies of every reading.
+func (g *guard) gateFor(r *http.Request) (gate *engine.Gate) {
+	if len(g.paths) == 0 {
+		return g.gate
+	}
+	var buffer [4]int
+	for _, choice := range g.paths.AppendChoices(buffer[:0], r) {
+		if choice < len(g.pathGates) {
+			gate = gate.With(g.pathGates[choice])
+		} else {
+			gate = gate.With(g.gate)
+		}
+	}
+	return gate
 }

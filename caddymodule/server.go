@@ -11,7 +11,9 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
@@ -24,7 +26,7 @@ func (app *App) prepareHost(ctx caddy.Context) error {
 	if err := cmp.Or(routesProblem, host.CheckServer(ctx)); err != nil {
 		return err
 	}
-	for _, problem := range []error{headersProblem, host.PrependErrorRoute(ctx, errorPageHeaders{})} {
+	for _, problem := range []error{headersProblem, host.PrependErrorRoute(ctx, respond.ErrorPageHeaders{})} {
 		if problem != nil {
 			app.warnOnce(nil, problem.Error())
 		}
@@ -74,6 +76,6 @@ type markFilter struct{}
 
 // MatchWithError implements [caddyhttp.RequestMatcherWithError].
 func (markFilter) MatchWithError(r *http.Request) (bool, error) {
-	dropForgedMarks(r)
+	describe.DropForgedMarks(r)
 	return true, nil
 }

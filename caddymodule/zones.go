@@ -14,8 +14,10 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/pathmatch"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/throttle"
 )
@@ -47,12 +49,12 @@ type Zones struct {
 	Storage json.RawMessage `json:"storage,omitempty"`
 
 	zoneGate *engine.Gate
-	// shapedBy is the error routes that may shape a refusal.
-	shapedBy errorRoutes
-	ctx      caddy.Context
-	logger   *zap.Logger
-	events   *eventQueue
-	reports  throttle.Throttle
+	// inSubrouteWithErrors is set if a subroute's error routes may shape a refusal.
+	inSubrouteWithErrors bool
+	ctx                  caddy.Context
+	logger               *zap.Logger
+	events               *eventQueue
+	reports              throttle.Throttle
 }
 
 // Zone allows at most MaxEvents requests for each key in any Window.
@@ -98,11 +100,7 @@ func (z *Zones) provisionZones(ctx caddy.Context, origin engine.Origin) error {
 		return err
 	}
 	z.ctx, z.logger, z.events = ctx, ctx.Logger(), app.events
-	// In caddy-ratelimit a refusal is always an error, which a subroute can shape too.
-	z.shapedBy = serverErrorRoutes
-	if len(host.SubroutesWithErrors(ctx)) > 0 {
-		z.shapedBy = subrouteErrorRoutes
-	}
+	z.inSubrouteWithErrors = len(host.SubroutesWithErrors(ctx)) > 0
 	if len(z.RateLimits) == 0 {
 		return origin.Wrap("rate_limit", errors.New("there is no zone: add `zone <name> { key ...; events ...; window ... }`"))
 	}
@@ -155,12 +153,12 @@ func (zone *Zone) provision(ctx caddy.Context) error {
 }
 
 func (z *Zones) serveZones(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	dropForgedMarks(r)
+	describe.DropForgedMarks(r)
 	keys := zoneAttributes{}
 	for name, zone := range z.RateLimits {
 		matches, err := zone.matcherSets.AnyMatchWithError(r)
 		if err != nil {
-			return sendIfMatcherRefused(w, r, err)
+			return respond.SendIfMatcherRefused(w, r, err)
 		}
 		if matches {
 			value, err := zone.keyOf(r)
@@ -173,7 +171,7 @@ func (z *Zones) serveZones(w http.ResponseWriter, r *http.Request, next caddyhtt
 		return next.ServeHTTP(w, r)
 	}
 	if isTooEarly(r, z.zoneGate) {
-		return tooEarly.send(w, r)
+		return respond.TooEarly.Send(w, r)
 	}
 
 	event := requestEvent(r)
@@ -182,18 +180,18 @@ func (z *Zones) serveZones(w http.ResponseWriter, r *http.Request, next caddyhtt
 	decisions, _ := z.zoneGate.Decide(&event, buffer[:]) // zones hold nothing
 	refusal := decisions.Refusal()
 	if refusal == nil {
-		annotate(r, decisions)
+		describe.Served(r, decisions)
 		return next.ServeHTTP(w, r)
 	}
 	if !refusal.Reason.IsLimit() {
-		return new(answerTo(r, refusal)).send(w, r)
+		return new(respond.To(r, refusal)).Send(w, r)
 	}
 	refusal.Wait += time.Duration(rand.Float64() * z.Jitter * float64(refusal.Wait))
-	replacer(r).Set("http.rate_limit.exceeded.name", refusal.Policy.Name())
+	host.Replacer(r).Set("http.rate_limit.exceeded.name", refusal.Policy.Name())
 	z.report(r, refusal, event.Time)
-	a := answerTo(r, refusal)
-	a.body, a.shapedBy = "", z.shapedBy // caddy-ratelimit sends no body
-	return a.send(w, r)
+	a := respond.To(r, refusal)
+	a.AsZone(z.inSubrouteWithErrors)
+	return a.Send(w, r)
 }
 
 // report logs a refusal and emits its event, with caddy-ratelimit's fields.

@@ -8,9 +8,9 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/internal/urlpath"
 )
 
@@ -116,7 +116,7 @@ func (p pattern) matchesAlias(r *http.Request, alias urlpath.Alias) bool {
 }
 
 func (p pattern) expanded(r *http.Request) pattern {
-	return parseConstant(r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer).ReplaceAll(p.text, ""))
+	return parseConstant(host.Replacer(r).ReplaceAll(p.text, ""))
 }
 
 func (p pattern) literalStart() string {

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/tidwall/gjson"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/urlpath"
 )
@@ -110,7 +111,7 @@ func replace(sets caddyhttp.MatcherSets, negated bool, widen func(written caddy.
 type pathRegexp struct{ written *caddyhttp.MatchPathRE }
 
 func (m pathRegexp) matches(r *http.Request, reading string) bool {
-	return m.written.MatchRegexp.Match(reading, r.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer))
+	return m.written.MatchRegexp.Match(reading, host.Replacer(r))
 }
 
 func (m pathRegexp) mayMatch(r *http.Request) bool {

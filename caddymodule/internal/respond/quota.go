@@ -1,17 +1,19 @@
-package caddymodule
+package respond
 
 import (
 	"fmt"
 	"net/http"
 	"strconv"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
-// quotaFields are those of one directive's decisions that tell the client its quota.
-type quotaFields engine.Decisions
+// QuotaFields are those of one directive's decisions that tell the client its quota.
+type QuotaFields engine.Decisions
 
-func quotaFieldsOf(decisions engine.Decisions) (fields quotaFields) {
+// QuotaFieldsOf is nil unless a limiter has policy_headers.
+func QuotaFieldsOf(decisions engine.Decisions) (fields QuotaFields) {
 	for i := range decisions {
 		if d := &decisions[i]; d.Quota.Window != 0 && d.Policy.QuotaHeaders() != engine.HeadersNone {
 			fields = append(fields, *d)
@@ -20,17 +22,17 @@ func quotaFieldsOf(decisions engine.Decisions) (fields quotaFields) {
 	return fields
 }
 
-// update shows what count_status has given back or taken since the decisions.
-func (q quotaFields) update(hold *engine.Hold) {
+// Update shows what count_status has given back or taken since the decisions.
+func (q QuotaFields) Update(hold *engine.Hold) {
 	for i := range q {
 		hold.UpdateQuota(&q[i])
 	}
 }
 
-// addTo adds the IETF fields, and sets the legacy ones where they are absent.
+// AddTo adds the IETF fields, and sets the legacy ones where they are absent.
 // Those have room for one quota, so it is the one that matters most: the
 // refusing one, or else the one with the least left.
-func (q quotaFields) addTo(header http.Header) {
+func (q QuotaFields) AddTo(header http.Header) {
 	var legacy *engine.Decision
 	refusal := engine.Decisions(q).Refusal()
 	for i := range q {
@@ -38,8 +40,8 @@ func (q quotaFields) addTo(header http.Header) {
 		case d.Policy.QuotaHeaders() == engine.HeadersIETF:
 			// Names hold no character that a structured-field string must escape.
 			name := d.Policy.Name()
-			header.Add("Ratelimit-Policy", fmt.Sprintf(`"%s";q=%d;w=%d`, name, d.Quota.Limit, wholeSeconds(d.WindowLength())))
-			header.Add("Ratelimit", fmt.Sprintf(`"%s";r=%d;t=%d`, name, d.Quota.Remaining, wholeSeconds(d.Quota.Reset)))
+			header.Add("Ratelimit-Policy", fmt.Sprintf(`"%s";q=%d;w=%d`, name, d.Quota.Limit, describe.WholeSeconds(d.WindowLength())))
+			header.Add("Ratelimit", fmt.Sprintf(`"%s";r=%d;t=%d`, name, d.Quota.Remaining, describe.WholeSeconds(d.Quota.Reset)))
 		case legacy == nil || d == refusal || legacy != refusal && d.Quota.Remaining < legacy.Quota.Remaining:
 			legacy = d
 		}
@@ -53,7 +55,7 @@ func (q quotaFields) addTo(header http.Header) {
 	}{
 		{"X-Ratelimit-Limit", legacy.Quota.Limit},
 		{"X-Ratelimit-Remaining", legacy.Quota.Remaining},
-		{"X-Ratelimit-Reset", wholeSeconds(legacy.Quota.Reset)},
+		{"X-Ratelimit-Reset", describe.WholeSeconds(legacy.Quota.Reset)},
 	} {
 		if _, set := header[field.name]; !set {
 			header[field.name] = []string{strconv.FormatInt(field.value, 10)}

@@ -1,4 +1,4 @@
-package caddymodule
+package respond
 
 import (
 	"errors"
@@ -8,7 +8,6 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
-	"github.com/caddyguard/caddy-guard/engine"
 )
 
 // A matcher refuses banned clients and early data, but has no response writer.
@@ -22,7 +21,7 @@ const matcherAnswerVar = "guard_matcher_answer"
 // handler. It is an error too, for a matcher that belongs to a handler, as in
 // handle_response, and so to no route that can be made to match.
 type matcherAnswer struct {
-	answer
+	Answer
 	refused bool
 }
 
@@ -33,16 +32,17 @@ func matcherAnswerOf(r *http.Request) *matcherAnswer {
 	return left
 }
 
-// answerForMatcher makes the additions for the matcher that is being loaded.
-func answerForMatcher(ctx caddy.Context, gate *engine.Gate) {
+// PrepareMatcher makes the additions for the matcher that is being loaded. mayRefuse
+// tells, without counting anything, whether that matcher could refuse a request.
+func PrepareMatcher(ctx caddy.Context, mayRefuse func(*http.Request) bool) {
 	for _, route := range host.LoadingRoutes(ctx) {
-		host.PrependAlternative(route, matchRefused{gate, route})
+		host.PrependAlternative(route, matchRefused{mayRefuse, route})
 		host.PrependHandler(route, matcherResponder{})
 	}
 }
 
-// refuseFromMatcher returns the error, if any, that a refusing matcher returns.
-func refuseFromMatcher(r *http.Request, a answer) error {
+// FromMatcher returns the error, if any, that a refusing matcher returns.
+func FromMatcher(r *http.Request, a Answer) error {
 	left := matcherAnswerOf(r)
 	if left == nil {
 		return caddyhttp.Error(a.status, &matcherAnswer{a, true})
@@ -55,13 +55,13 @@ func refuseFromMatcher(r *http.Request, a answer) error {
 
 // matchRefused is true if one of its route's own matchers refuses the request.
 type matchRefused struct {
-	gate  *engine.Gate
-	route *caddyhttp.Route
+	mayRefuse func(*http.Request) bool
+	route     *caddyhttp.Route
 }
 
 // MatchWithError implements [caddyhttp.RequestMatcherWithError].
 func (m matchRefused) MatchWithError(r *http.Request) (bool, error) {
-	if event := requestEvent(r); !isTooEarly(r, m.gate) && (!m.gate.Bans(&event) || inErrorRoutes(r)) {
+	if !m.mayRefuse(r) {
 		return false, nil
 	}
 	// The route's other matchers decide whether ours is asked at all.
@@ -81,15 +81,15 @@ type matcherResponder struct{}
 func (matcherResponder) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	if left := matcherAnswerOf(r); left != nil {
 		caddyhttp.SetVar(r.Context(), matcherAnswerVar, nil)
-		return left.send(w, r)
+		return left.Send(w, r)
 	}
-	return sendIfMatcherRefused(w, r, next.ServeHTTP(w, r))
+	return SendIfMatcherRefused(w, r, next.ServeHTTP(w, r))
 }
 
-// sendIfMatcherRefused returns any other error as it is.
-func sendIfMatcherRefused(w http.ResponseWriter, r *http.Request, err error) error {
+// SendIfMatcherRefused sends the answer that a matcher has returned as its error. It returns any other error as it is.
+func SendIfMatcherRefused(w http.ResponseWriter, r *http.Request, err error) error {
 	if refused, ok := errors.AsType[*matcherAnswer](err); ok {
-		return refused.send(w, r)
+		return refused.Send(w, r)
 	}
 	return err
 }

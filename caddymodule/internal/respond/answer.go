@@ -1,4 +1,6 @@
-package caddymodule
+// Package respond is the one responder: it writes every HTTP answer that a request gets
+// from us in place of the site's, and the quota fields on the site's own.
+package respond
 
 import (
 	"net/http"
@@ -7,15 +9,16 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
-// An answer is what a request gets in place of being served. Handlers, matchers,
-// zones and the listener wrapper all make one and [answer.send] it, so that each
+// An Answer is what a request gets in place of being served. Handlers, matchers,
+// zones and the listener wrapper all make one and [Answer.Send] it, so that each
 // is no-store, keeps its site's headers and treats HEAD, gRPC and handle_errors
 // alike.
-type answer struct {
+type Answer struct {
 	status int
 	// header replaces the fields of the same names. Its values may hold placeholders.
 	header     http.Header
@@ -45,56 +48,58 @@ const (
 	subrouteErrorRoutes
 )
 
-// tooEarly asks the client to send a 0-RTT request again after the handshake.
-var tooEarly = answer{
+// TooEarly asks the client to send a 0-RTT request again after the handshake.
+var TooEarly = Answer{
 	status:   http.StatusTooEarly,
 	message:  "the client's address is not verified until the TLS handshake is complete",
 	shapedBy: serverErrorRoutes,
 }
 
-// answerTo turns a refusal into its answer, and tells placeholders and the
-// access log of it.
-func answerTo(r *http.Request, d *engine.Decision) answer {
-	a := answerFor(d)
-	describe(r, d, a.retryAfter)
+// To turns a refusal into its answer, and tells placeholders and the access log of it.
+// Nothing else has a case for each action.
+func To(r *http.Request, d *engine.Decision) Answer {
+	describe.Objection(r, d)
+	refusal := d.Refusal()
+	if refusal.Action == engine.ActionDrop {
+		return Answer{drop: true, status: refusal.Status, message: refusal.Message}
+	}
+	a := Answer{
+		status: refusal.Status, header: refusal.Header, retryAfter: describe.RetryAfter(d),
+		body: refusal.Body, template: refusal.Configured,
+		message: refusal.Message, grpcStatus: grpcStatusOf(d.Reason),
+	}
+	if !refusal.Configured {
+		a.shapedBy = serverErrorRoutes
+	}
 	return a
 }
 
-// answerFor has a case for each action, and nothing else does.
-func answerFor(d *engine.Decision) answer {
-	switch refusal := d.Refusal(); refusal.Action {
-	case engine.ActionDrop:
-		return answer{drop: true, status: refusal.Status, retryAfter: retryAfter(d), message: refusal.Message}
-	default:
-		a := answer{
-			status: refusal.Status, header: refusal.Header, retryAfter: retryAfter(d),
-			body: refusal.Body, template: refusal.Configured,
-			message: refusal.Message, grpcStatus: grpcStatusOf(d.Reason),
-		}
-		if !refusal.Configured {
-			a.shapedBy = serverErrorRoutes
-		}
-		return a
+// AsZone makes the answer caddy-ratelimit's. That has no body, and is always an error,
+// which the error routes of a subroute around the zone can shape too.
+func (a *Answer) AsZone(inSubrouteWithErrors bool) {
+	a.body, a.shapedBy = "", serverErrorRoutes
+	if inSubrouteWithErrors {
+		a.shapedBy = subrouteErrorRoutes
 	}
 }
 
 // refusedVar is set on a request that gets an answer of ours.
 const refusedVar = "guard_refused"
 
-// wasRefused tells the limiters that a request has passed that its status is not the site's.
-func wasRefused(r *http.Request) bool { return caddyhttp.GetVar(r.Context(), refusedVar) != nil }
+// WasRefused tells the limiters that a request has passed that its status is not the site's.
+func WasRefused(r *http.Request) bool { return caddyhttp.GetVar(r.Context(), refusedVar) != nil }
 
-// send writes the answer, or returns it as an error for error routes to shape.
-func (a *answer) send(w http.ResponseWriter, r *http.Request) error {
+// Send writes the answer, or returns it as an error for error routes to shape.
+func (a *Answer) Send(w http.ResponseWriter, r *http.Request) error {
 	caddyhttp.SetVar(r.Context(), refusedVar, true)
 	if a.drop {
-		abort(r)
+		Abort(r)
 	}
 	header := w.Header()
 	for name, values := range a.header {
 		header.Del(name)
 		for _, value := range values {
-			header.Add(name, fillField(replacer(r), value))
+			header.Add(name, fillField(host.Replacer(r), value))
 		}
 	}
 	forbidCaching(header)
@@ -120,13 +125,13 @@ func (a *answer) send(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (a *answer) write(w http.ResponseWriter, r *http.Request) {
+func (a *Answer) write(w http.ResponseWriter, r *http.Request) {
 	header, body := w.Header(), a.body
 	if body != "" && a.header["Content-Type"] == nil {
 		header["Content-Type"] = []string{contentTypeOf(body)}
 	}
 	if a.template && strings.Contains(body, "{") {
-		body = fillBody(w, replacer(r), a.status, body)
+		body = fillBody(w, host.Replacer(r), a.status, body)
 	}
 	if r.Method == http.MethodHead {
 		header["Content-Length"] = []string{strconv.Itoa(len(body))}
@@ -138,17 +143,8 @@ func (a *answer) write(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// abort ends the request with no bytes and no access-log line.
-func abort(r *http.Request) {
+// Abort ends the request with no bytes and no access-log line.
+func Abort(r *http.Request) {
 	caddyhttp.SetVar(r.Context(), caddyhttp.LogSkipVar, true)
 	panic(http.ErrAbortHandler)
 }
-
-// hasErrorRoutes reports whether handle_errors would shape a returned error.
-// Inside those routes it would not: Caddy would log a second failure instead.
-func hasErrorRoutes(r *http.Request) bool {
-	server := servingServer(r)
-	return server != nil && server.Errors != nil && len(server.Errors.Routes) > 0 && !inErrorRoutes(r)
-}
-
-func inErrorRoutes(r *http.Request) bool { return r.Context().Value(caddyhttp.ErrorCtxKey) != nil }

@@ -1,4 +1,4 @@
-package caddymodule
+package respond
 
 import (
 	"crypto/rand"

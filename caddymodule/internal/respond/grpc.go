@@ -1,4 +1,4 @@
-package caddymodule
+package respond
 
 import (
 	"net/http"
@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
@@ -48,9 +49,9 @@ func grpcAnswerType(r *http.Request) string {
 
 // writeGRPC sends a trailers-only response, since gRPC clients read the
 // outcome from grpc-status and not from the HTTP status.
-func (a *answer) writeGRPC(w http.ResponseWriter, r *http.Request) {
+func (a *Answer) writeGRPC(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", grpcAnswerType(r))
 	w.Header().Set("Grpc-Status", a.grpcStatus)
-	w.Header().Set("Grpc-Message", url.PathEscape(replacer(r).ReplaceKnown(a.message, "")))
+	w.Header().Set("Grpc-Message", url.PathEscape(host.Replacer(r).ReplaceKnown(a.message, "")))
 	w.WriteHeader(http.StatusOK)
 }

@@ -1,15 +1,17 @@
-package caddymodule
+package describe
 
 import (
-	"github.com/caddyserver/caddy/v2"
+	"net/http"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
 const limitPlaceholder, remainingPlaceholder, resetPlaceholder = "guard.limit", "guard.remaining", "guard.reset"
 
-// shareQuota describes the limiter that refused, or else the one with the least left.
-func shareQuota(repl *caddy.Replacer, decisions engine.Decisions, peeks bool) {
+// Quota describes the limiter that refused, or else the one with the least left.
+func Quota(r *http.Request, decisions engine.Decisions, peeks bool) {
+	repl := host.Replacer(r)
 	shown, unknown := decisions.Refusal(), false
 	for i := range decisions {
 		d := &decisions[i]
@@ -22,7 +24,7 @@ func shareQuota(repl *caddy.Replacer, decisions engine.Decisions, peeks bool) {
 	var left quotaLeft
 	switch {
 	case shown != nil && shown.Quota.Window != 0:
-		left = quotaLeft{limit: shown.Quota.Limit, remaining: shown.Quota.Remaining, reset: wholeSeconds(shown.Quota.Reset)}
+		left = quotaLeft{limit: shown.Quota.Limit, remaining: shown.Quota.Remaining, reset: WholeSeconds(shown.Quota.Reset)}
 	case described && !peeks:
 		return // a limiter without a rate must not hide an earlier one's
 	case unknown:
@@ -31,17 +33,16 @@ func shareQuota(repl *caddy.Replacer, decisions engine.Decisions, peeks bool) {
 		left.word = "unlimited"
 	}
 	if !described {
-		// Few requests have these read, and a provider costs less than setting three values.
 		repl.Map(left.get)
 		return
 	}
-	// A value that is set wins over a provider.
 	for _, name := range [...]string{limitPlaceholder, remainingPlaceholder, resetPlaceholder} {
 		value, _ := left.get(name)
 		repl.Set(name, value)
 	}
 }
 
+// quotaLeft has the placeholders of a quota, which are offered as those of an [objection] are.
 type quotaLeft struct {
 	limit, remaining, reset int64
 	// word stands for the limit and the remainder where there is no number.

@@ -1,0 +1,111 @@
+// Package describe tells the rest of a request what policies have decided: through
+// placeholders, fields of the access log, and marks for the upstream.
+package describe
+
+import (
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/caddyserver/caddy/v2"
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+	"go.uber.org/zap"
+
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
+	"github.com/caddyguard/caddy-guard/engine"
+)
+
+// Served records the objections to a request that is served all the same.
+func Served(r *http.Request, decisions engine.Decisions) {
+	for i := range decisions {
+		if d := &decisions[i]; d.Objected() {
+			Objection(r, d)
+			mark(r, d)
+		}
+	}
+}
+
+const policyPlaceholder, reasonPlaceholder, retryAfterPlaceholder = "guard.policy", "guard.reason", "guard.retry_after"
+
+// Objection tells placeholders and the access log of an objection. Of several,
+// the last stands, which is the refusal if there is one.
+func Objection(r *http.Request, d *engine.Decision) {
+	repl := host.Replacer(r)
+	if HasObjection(r) {
+		objectionOf(d).setIn(repl)
+	} else {
+		repl.Map(objectionOf(d).get)
+	}
+	setLocationOf(repl, d)
+	Log(r, d)
+}
+
+// HasObjection reports whether a policy has objected to the request so far.
+func HasObjection(r *http.Request) bool {
+	_, known := host.Replacer(r).Get(policyPlaceholder)
+	return known
+}
+
+// OfConnection sets the placeholders that a layer4 decision calls for. It adds no
+// provider, since other goroutines may be reading the connection's placeholders.
+func OfConnection(repl *caddy.Replacer, d *engine.Decision) {
+	if d.Objected() {
+		objectionOf(d).setIn(repl)
+	}
+	setLocationOf(repl, d)
+}
+
+// objection has the placeholders of one. Few requests have placeholders read, so a request's
+// first values come from a provider, which costs one allocation. Later values are set,
+// because a value that is set wins over a provider.
+type objection struct{ policy, reason, retryAfter string }
+
+func objectionOf(d *engine.Decision) objection {
+	return objection{d.Policy.Name(), d.Reason.String(), RetryAfter(d)}
+}
+
+// get is a [caddy.ReplacerFunc].
+func (o objection) get(name string) (value any, known bool) {
+	switch name {
+	case policyPlaceholder:
+		return o.policy, true
+	case reasonPlaceholder:
+		return o.reason, true
+	case retryAfterPlaceholder:
+		return o.retryAfter, true
+	}
+	return nil, false
+}
+
+func (o objection) setIn(repl *caddy.Replacer) {
+	repl.Set(policyPlaceholder, o.policy)
+	repl.Set(reasonPlaceholder, o.reason)
+	repl.Set(retryAfterPlaceholder, o.retryAfter)
+}
+
+// Log adds a decision to the request's line in the access log.
+func Log(r *http.Request, d *engine.Decision) {
+	// The fields cost as much as the decision, so only a server that logs gets them.
+	if server := host.ServingServer(r); server != nil && server.Logs == nil {
+		return
+	}
+	if fields, ok := r.Context().Value(caddyhttp.ExtraLogFieldsCtxKey).(*caddyhttp.ExtraLogFields); ok {
+		fields.Set(zap.String("guard_policy", d.Policy.Name()))
+		fields.Set(zap.String("guard_reason", d.Reason.String()))
+		fields.Set(zap.String("guard_result", d.Result.String()))
+		if d.Result == engine.WouldBlock && d.Policy.Challenges() {
+			fields.Set(zap.String("guard_action", string(engine.ActionChallenge)))
+		}
+	}
+}
+
+// RetryAfter is the wait in whole seconds, or "" if waiting would not help.
+func RetryAfter(d *engine.Decision) string {
+	if !d.Reason.IsLimit() && d.Reason != engine.ReasonStoreDown {
+		return ""
+	}
+	return strconv.FormatInt(max(WholeSeconds(d.Wait), 1), 10)
+}
+
+// WholeSeconds rounds up, so that a client that waits that long has waited enough.
+func WholeSeconds(d time.Duration) int64 { return int64((d + time.Second - 1) / time.Second) }
