@@ -53,7 +53,8 @@ type handler struct {
 	// hello is set when a key needs the ClientHello.
 	hello helloReader
 	// config ends when the config is unloaded.
-	config context.Context
+	config      context.Context
+	idleTimeout time.Duration
 }
 
 func (h *handler) provision(ctx caddy.Context, d engine.Directive, refuseAs string, origin engine.Origin) error {
@@ -81,6 +82,7 @@ func (h *handler) provision(ctx caddy.Context, d engine.Directive, refuseAs stri
 	*h = handler{
 		gate: attached.Gate, datagrams: attached.Datagrams,
 		refuseAs: refusal.Protocol(refuseAs), limits: isLimiter(attached), inListener: here.InListener, config: lifeOf(ctx),
+		idleTimeout:     here.IdleTimeout,
 		matchedPostgres: here.Matches("postgres"),
 	}
 	if needsClientHello(h.gate) {
@@ -146,7 +148,7 @@ func (h *handler) judge(p *passage) (err error) {
 		p.onward = cx
 	}
 	if p.socket = socket.Of(cx); host.IsFlow(p.socket) {
-		if p.flow, err = udpflow.Adopt(h.config, cx, p.socket); err != nil {
+		if p.flow, err = udpflow.Adopt(h.config, cx, p.socket, h.idleTimeout); err != nil {
 			return err
 		}
 	} else if h.hello != nil && !h.gate.Off() {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/mholt/caddy-l4/layer4"
@@ -30,7 +31,8 @@ type matcher struct {
 	tls   layer4.ConnMatcher
 	hello helloReader
 	// config ends when the config is unloaded.
-	config context.Context
+	config      context.Context
+	idleTimeout time.Duration
 }
 
 // verdict is a kept answer. A PROXY header changes the client, and so voids it.
@@ -58,6 +60,7 @@ func (m *matcher) provision(ctx caddy.Context, d engine.Directive, origin engine
 	*m = matcher{
 		gate: attached.Gate, inListener: here.InListener,
 		verdictVar: verdictVar(d, attached.Gate), config: lifeOf(ctx),
+		idleTimeout: here.IdleTimeout,
 	}
 	if !needsClientHello(m.gate) {
 		return nil
@@ -100,7 +103,7 @@ func (m *matcher) Match(cx *layer4.Connection) (allowed bool, err error) {
 	var flow *udpflow.Flow
 	if accepted := socket.Of(cx); host.IsFlow(accepted) {
 		// A flow that matches no route ends unread, which can hang the listener.
-		if flow, err = udpflow.Adopt(m.config, cx, accepted); err != nil {
+		if flow, err = udpflow.Adopt(m.config, cx, accepted, m.idleTimeout); err != nil {
 			return false, err
 		}
 	}

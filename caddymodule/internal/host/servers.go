@@ -24,6 +24,7 @@ func HTTPApp(ctx caddy.Context) (*caddyhttp.App, error) {
 	if err != nil {
 		return nil, unexported.Caddy.Unsupported(everyServer, err)
 	}
+	// The ancestry decides which module Caddy names as the origin of an event. This changes only our copy of ctx.
 	*ancestry = nil
 	app, err := ctx.AppIfConfigured("http")
 	if errors.Is(err, caddy.ErrNotConfigured) {

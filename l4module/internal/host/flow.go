@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"reflect"
-	"time"
 
 	"github.com/caddyguard/caddy-guard/internal/unexported"
 )
@@ -20,9 +19,8 @@ type PacketConn struct {
 	// is full, and closes when it forgets the flow.
 	Queue reflect.Value
 	// Closes is where Read and Close announce the end of the flow.
-	Closes      *chan string
-	IdleTimeout time.Duration
-	unread      reflect.Value
+	Closes *chan string
+	unread reflect.Value
 }
 
 // HasUnread reports whether a datagram is off the queue but not yet read.
@@ -40,8 +38,7 @@ func InspectFlow(socket net.Conn) (PacketConn, error) {
 	queue, queueErr := unexported.Value(socket, "readCh", reflect.Chan)
 	unread, unreadErr := unexported.Value(socket, "lastPacket", reflect.Pointer)
 	closes, closesErr := unexported.Field[chan string](socket, "closeCh")
-	idleTimeout, idleErr := unexported.Field[time.Duration](socket, "idleTimeout")
-	err := cmp.Or(queueErr, unreadErr, closesErr, idleErr)
+	err := cmp.Or(queueErr, unreadErr, closesErr)
 	switch {
 	case err != nil:
 	case queue.Type().ChanDir()&reflect.RecvDir == 0:
@@ -49,7 +46,7 @@ func InspectFlow(socket net.Conn) (PacketConn, error) {
 	case !IsFlow(socket):
 		err = errors.New("a flow is no net.PacketConn")
 	default:
-		return PacketConn{Queue: queue, Closes: closes, IdleTimeout: *idleTimeout, unread: unread}, nil
+		return PacketConn{Queue: queue, Closes: closes, unread: unread}, nil
 	}
 	return PacketConn{}, unexported.Layer4.Unsupported(guardingUDP, err)
 }

@@ -6,7 +6,6 @@ import (
 	"net"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/mholt/caddy-l4/layer4"
@@ -29,26 +28,24 @@ func TestThePinnedVersionsPassEveryCheck(t *testing.T) {
 }
 
 // flowWith stands in for the flow of another caddy-l4.
-type flowWith[Queue, Unread, Closes, Idle any] struct {
+type flowWith[Queue, Unread, Closes any] struct {
 	*net.UDPConn
-	readCh      Queue
-	lastPacket  Unread
-	closeCh     Closes
-	idleTimeout Idle
+	readCh     Queue
+	lastPacket Unread
+	closeCh    Closes
 }
 
 func TestAChangedFlowFailsTheLoad(t *testing.T) {
-	same := &flowWith[chan *int, *int, chan string, time.Duration]{readCh: nil, lastPacket: nil, closeCh: nil, idleTimeout: time.Second}
-	if conn, err := InspectFlow(same); err != nil || conn.IdleTimeout != time.Second || conn.HasUnread() {
+	same := &flowWith[chan *int, *int, chan string]{readCh: nil, lastPacket: nil, closeCh: nil}
+	if conn, err := InspectFlow(same); err != nil || conn.HasUnread() {
 		t.Fatalf("an unchanged flow: %+v, %v", conn, err)
 	}
 	for want, standIn := range map[string]net.Conn{
 		"has no field readCh":            new(net.UDPConn),
-		"readCh has the type []*int":     new(flowWith[[]*int, *int, chan string, time.Duration]),
-		"cannot receive from its readCh": new(flowWith[chan<- *int, *int, chan string, time.Duration]),
-		"lastPacket has the type int":    new(flowWith[chan *int, int, chan string, time.Duration]),
-		"closeCh has the type chan int":  new(flowWith[chan *int, *int, chan int, time.Duration]),
-		"idleTimeout has the type int64": new(flowWith[chan *int, *int, chan string, int64]),
+		"readCh has the type []*int":     new(flowWith[[]*int, *int, chan string]),
+		"cannot receive from its readCh": new(flowWith[chan<- *int, *int, chan string]),
+		"lastPacket has the type int":    new(flowWith[chan *int, int, chan string]),
+		"closeCh has the type chan int":  new(flowWith[chan *int, *int, chan int]),
 	} {
 		err := probeFlow(func(net.Conn) error {
 			_, err := InspectFlow(standIn)
@@ -61,6 +58,7 @@ func TestAChangedFlowFailsTheLoad(t *testing.T) {
 func TestAConfigCannotListenOnTheProbeNetwork(t *testing.T) {
 	_, err := caddy.NetworkAddress{Network: probeNetwork}.Listen(context.Background(), 0, net.ListenConfig{})
 	wantError(t, err, "internal to caddy-guard")
+	wantError(t, new(probeHandler).Provision(caddy.Context{Context: context.Background()}), "internal to caddy-guard")
 }
 
 func TestAChangedBufferFailsTheLoad(t *testing.T) {
@@ -70,23 +68,26 @@ func TestAChangedBufferFailsTheLoad(t *testing.T) {
 }
 
 // serverWith stands in for the server of another caddy-l4.
-type serverWith[Logger, Route any] struct {
-	logger        Logger
-	compiledRoute Route
+type serverWith[Logger any] struct {
+	logger     Logger
+	routesLeft bool
+}
+
+func inProgress[Logger any](servers map[string]*serverWith[Logger]) (string, error) {
+	return serverInProgress(servers, func(s *serverWith[Logger]) bool { return s.routesLeft })
 }
 
 func TestServerInProgress(t *testing.T) {
-	type server = serverWith[*zap.Logger, layer4.Handler]
-	done, loading, waiting := &server{zap.NewNop(), layer4.HandlerFunc(nil)}, &server{logger: zap.NewNop()}, &server{}
-	if name, err := serverInProgress(map[string]*server{"a": done, "b": loading, "c": waiting, "d": nil}); name != "b" || err != nil {
+	type server = serverWith[*zap.Logger]
+	done, loading, waiting := &server{zap.NewNop(), false}, &server{zap.NewNop(), true}, &server{nil, true}
+	if name, err := inProgress(map[string]*server{"a": done, "b": loading, "c": waiting, "d": nil}); name != "b" || err != nil {
 		t.Errorf("got %q, %v", name, err)
 	}
 	failure := func(_ string, err error) error { return err }
-	wantError(t, failure(serverInProgress(map[string]*server{"a": loading, "b": loading})), "one by one")
-	wantError(t, failure(serverInProgress(map[string]*server{"a": done, "b": waiting})), "one by one")
-	wantError(t, failure(serverInProgress(map[string]*struct{}{"a": {}})), "has no field logger")
-	wantError(t, failure(serverInProgress(map[string]*serverWith[*zap.SugaredLogger, layer4.Handler]{"a": {}})), "logger has the type")
-	wantError(t, failure(serverInProgress(map[string]*serverWith[*zap.Logger, layer4.NextHandler]{"a": {}})), "compiledRoute has the type")
+	wantError(t, failure(inProgress(map[string]*server{"a": loading, "b": loading})), "one by one")
+	wantError(t, failure(inProgress(map[string]*server{"a": done, "b": waiting})), "one by one")
+	wantError(t, failure(serverInProgress(map[string]*struct{}{"a": {}}, nil)), "has no field logger")
+	wantError(t, failure(inProgress(map[string]*serverWith[*zap.SugaredLogger]{"a": {}})), "logger has the type")
 }
 
 func TestAModuleInNoKnownServerFailsTheLoad(t *testing.T) {

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net"
 	"sync"
@@ -22,6 +23,7 @@ const (
 	probePatience = 30 * time.Second
 )
 
+// probeKey holds the probe's handler in the context of its load.
 type probeKey struct{}
 
 func init() {
@@ -31,7 +33,28 @@ func init() {
 		}
 		return &oneDatagram{closed: make(chan struct{})}, nil
 	})
+	caddy.RegisterModule(new(probeHandler))
 }
+
+// probeHandler is for caddy-guard's own use. It gets the one flow of the probe.
+type probeHandler struct{ handle layer4.HandlerFunc }
+
+// CaddyModule implements [caddy.Module].
+func (*probeHandler) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "layer4.handlers.guard_probe", New: func() caddy.Module { return new(probeHandler) }}
+}
+
+// Provision implements [caddy.Provisioner].
+func (h *probeHandler) Provision(ctx caddy.Context) error {
+	h.handle, _ = ctx.Value(probeKey{}).(layer4.HandlerFunc)
+	if h.handle == nil {
+		return errors.New("guard_probe is internal to caddy-guard: remove it")
+	}
+	return nil
+}
+
+// Handle implements [layer4.NextHandler].
+func (h *probeHandler) Handle(cx *layer4.Connection, _ layer4.Handler) error { return h.handle(cx) }
 
 // checkFlows finds out at load whether flows can be inspected.
 var checkFlows = sync.OnceValue(func() error {
@@ -62,17 +85,16 @@ func probeFlow(check func(flow net.Conn) error) error {
 }
 
 func startProbe(handle layer4.HandlerFunc) (*layer4.App, error) {
-	ctx := caddy.Context{Context: context.WithValue(context.Background(), probeKey{}, true)}
-	app, server := new(layer4.App), &layer4.Server{Listen: []string{probeNetwork + "/memory:0"}}
+	ctx, _ := caddy.NewContext(caddy.Context{Context: context.WithValue(context.Background(), probeKey{}, handle)}) // no module has anything to clean up
+	app, server := new(layer4.App), &layer4.Server{
+		Listen: []string{probeNetwork + "/memory:0"},
+		Routes: layer4.RouteList{{HandlersRaw: []json.RawMessage{json.RawMessage(`{"handler": "guard_probe"}`)}}},
+	}
 	// The server is added afterwards, so that it gets a silent logger.
 	if err := errors.Join(app.Provision(ctx), server.Provision(ctx, zap.NewNop())); err != nil {
 		return nil, err
 	}
-	route, err := compiledRoute(server)
-	if err != nil {
-		return nil, err
-	}
-	*route, app.Servers = handle, map[string]*layer4.Server{"probe": server}
+	app.Servers = map[string]*layer4.Server{"probe": server}
 	return app, app.Start()
 }
 

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -50,12 +51,13 @@ func locate(ctx caddy.Context, warn func(error)) (site.Site, error) {
 		var routes layer4.RouteList
 		switch module := ancestor.(type) {
 		case *layer4.App:
-			name, err := serverInProgress(module.Servers)
+			name, err := serverInProgress(module.Servers, func(s *layer4.Server) bool { return slices.ContainsFunc(s.Routes, unloaded) })
 			if err != nil {
 				return here, err
 			}
 			server := module.Servers[name]
 			here, routes = listening(server.Listen), server.Routes
+			here.IdleTimeout = time.Duration(server.IdleTimeout)
 			written, unread = writtenServer(&ctx, name)
 		case *layer4.ListenerWrapper:
 			server, ok := ctx.Value(caddyhttp.ServerCtxKey).(*caddyhttp.Server)
@@ -110,8 +112,8 @@ func listening(addresses []string) site.Site {
 }
 
 // serverInProgress names the one server that has its logger, which Provision
-// sets first, but not its compiled routes, which Provision sets last.
-func serverInProgress[Server any](servers map[string]*Server) (string, error) {
+// sets first, and has routes left to load.
+func serverInProgress[Server any](servers map[string]*Server, hasRoutesLeft func(*Server) bool) (string, error) {
 	var names []string
 	for name, server := range servers {
 		if server == nil {
@@ -121,11 +123,7 @@ func serverInProgress[Server any](servers map[string]*Server) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		compiled, err := compiledRoute(server)
-		if err != nil {
-			return "", err
-		}
-		if *logger != nil && *compiled == nil {
+		if *logger != nil && hasRoutesLeft(server) {
 			names = append(names, name)
 		}
 	}
@@ -133,10 +131,6 @@ func serverInProgress[Server any](servers map[string]*Server) (string, error) {
 		return "", errors.New("it does not load its servers one by one, logger first and routes last")
 	}
 	return names[0], nil
-}
-
-func compiledRoute[Server any](server *Server) (*layer4.Handler, error) {
-	return unexported.Field[layer4.Handler](server, "compiledRoute")
 }
 
 func unloaded(route *layer4.Route) bool {

@@ -4,6 +4,7 @@ package site
 import (
 	"encoding/json"
 	"slices"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/mholt/caddy-l4/layer4"
@@ -17,6 +18,8 @@ type Site struct {
 	Streams, Datagrams bool
 	// UnixOnly is set if none of them can be reached over a network.
 	UnixOnly bool
+	// IdleTimeout is how long the server keeps a UDP flow that is silent.
+	IdleTimeout time.Duration
 	// InListener is set inside the listener wrapper of an HTTP server, and
 	// Wrappers then holds all of that server's.
 	InListener bool

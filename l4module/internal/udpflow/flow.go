@@ -31,8 +31,9 @@ var buffers = sync.Pool{New: func() any { return new([maxDatagram]byte) }}
 // Flow is the datagrams from one address and port to one listener.
 type Flow struct {
 	// raw reads the socket with no wrapper and no prefetched bytes.
-	raw  *layer4.Connection
-	conn host.PacketConn
+	raw         *layer4.Connection
+	conn        host.PacketConn
+	idleTimeout time.Duration
 	// life ends when the flow is closed, or its config is unloaded.
 	life context.Context
 	end  context.CancelFunc
@@ -42,7 +43,7 @@ const flowVar = "guard.udp_flow"
 
 // Adopt takes over the ending of cx's flow, whoever goes on to read it. config
 // ends when the listener has stopped. Later calls return the same Flow.
-func Adopt(config context.Context, cx *layer4.Connection, socket net.Conn) (*Flow, error) {
+func Adopt(config context.Context, cx *layer4.Connection, socket net.Conn, idleTimeout time.Duration) (*Flow, error) {
 	if flow, adopted := cx.GetVar(flowVar).(*Flow); adopted {
 		return flow, nil
 	}
@@ -50,7 +51,7 @@ func Adopt(config context.Context, cx *layer4.Connection, socket net.Conn) (*Flo
 	if err != nil {
 		return nil, err
 	}
-	flow := &Flow{raw: layer4.WrapConnection(socket, nil, zap.NewNop()), conn: conn}
+	flow := &Flow{raw: layer4.WrapConnection(socket, nil, zap.NewNop()), conn: conn, idleTimeout: idleTimeout}
 	flow.life, flow.end = context.WithCancel(config)
 
 	// A flow announces its end more than once. Passed on, a repeat would end
@@ -97,7 +98,7 @@ func (f *Flow) OnEnd(release func()) {
 	})
 }
 
-func (f *Flow) idleFromNow() time.Time { return time.Now().Add(f.conn.IdleTimeout) }
+func (f *Flow) idleFromNow() time.Time { return time.Now().Add(f.idleTimeout) }
 
 // await returns nil once a datagram can be read without blocking, and io.EOF
 // when the flow has ended or idleAt has come. A zero deadline is none.

@@ -27,7 +27,10 @@ type scripted struct {
 
 type script func(config context.Context, cx *layer4.Connection)
 
-type scriptKey struct{}
+type (
+	scriptKey struct{}
+	serverKey struct{}
+)
 
 func init() {
 	caddy.RegisterModule(&scripted{id: "layer4.matchers.scripted"})
@@ -79,7 +82,8 @@ func (l listener) start(t *testing.T, handle script) listener {
 	if err := json.Unmarshal([]byte(config), &app); err != nil {
 		t.Fatal(err)
 	}
-	ctx, cancel := caddy.NewContext(caddy.Context{Context: context.WithValue(context.Background(), scriptKey{}, handle)})
+	values := context.WithValue(context.WithValue(context.Background(), scriptKey{}, handle), serverKey{}, app.Servers["s"])
+	ctx, cancel := caddy.NewContext(caddy.Context{Context: values})
 	if err := app.Provision(ctx); err != nil {
 		t.Fatal(err)
 	}
@@ -113,7 +117,7 @@ func write(t *testing.T, client net.Conn, datagrams ...string) {
 }
 
 func adopt(config context.Context, cx *layer4.Connection, socket net.Conn) *Flow {
-	flow, err := Adopt(config, cx, socket)
+	flow, err := Adopt(config, cx, socket, time.Duration(config.Value(serverKey{}).(*layer4.Server).IdleTimeout))
 	if err != nil {
 		panic(err)
 	}
