@@ -48,21 +48,18 @@ func (app *App) Provision(ctx caddy.Context) (err error) {
 		return err
 	}
 	app.engine, err = engine.New(app.Config, engine.Host{
-		Log:           slog.New(logHandler(app.logger)),
-		ProcessLog:    slog.New(logHandler(zap.New(currentCore{}))),
-		Pool:          statePool,
-		Expand:        expandAtLoad,
-		OnCrossing:    app.events.crossing,
-		OnBan:         app.events.ban,
-		IsProxy:       app.fronts.isProxy,
-		BanStorage:    storageFolder{ctx.Storage(), bansFolder},
-		Exiting:       caddy.Exiting,
-		CountStorage:  countStorage(ctx.Storage()),
-		Storage:       overrideStorage(ctx.Storage()),
-		SecretStorage: secretStorage(ctx.Storage()),
-		Downloads:     ctx.Storage(),
-		Offline:       host.Validating(),
-		Committed:     func() bool { return ActiveApp() == app },
+		Log:        slog.New(logHandler(app.logger)),
+		ProcessLog: slog.New(logHandler(zap.New(currentCore{}))),
+		Pool:       statePool,
+		Expand:     expandAtLoad,
+		OnCrossing: app.events.crossing,
+		OnBan:      app.events.ban,
+		IsProxy:    app.fronts.isProxy,
+		Exiting:    caddy.Exiting,
+		Storage:    ctx.Storage(),
+		Offline:    host.Validating(),
+		// Caddy forgets its config before it stops it, which may be just after the load.
+		Committed: func() bool { return ActiveApp() == app || caddy.Exiting() },
 	})
 	if err != nil {
 		return err

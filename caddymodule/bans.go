@@ -52,8 +52,6 @@ func (l dropBannedListener) Accept() (net.Conn, error) {
 	}
 }
 
-const bansFolder = "guard/bans"
-
 func (q *eventQueue) ban(b engine.Ban, omitted uint64) {
 	q.emit(q.ctx, "guard_ban", map[string]any{
 		"policy":     b.Policy,

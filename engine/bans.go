@@ -24,9 +24,6 @@ type (
 	BanTotals  = control.BanTotals
 )
 
-// BanStorage is a folder that keeps bans across restarts.
-type BanStorage = bans.Storage
-
 // engineBans has the rules by which an engine bans. A closed engine is given those
 // of the running one, so that it keeps no limiter of its own alive.
 type engineBans struct{ current atomic.Pointer[banRules] }
@@ -145,7 +142,7 @@ func (e *Engine) addWebhook(address string) error {
 }
 
 func (e *Engine) banPlaces() bans.Places {
-	places := bans.Places{Log: e.host.Log, Storage: e.host.BanStorage, Lifted: e.control.ClearLifted}
+	places := bans.Places{Log: e.host.Log, Storage: e.storage, Lifted: e.control.ClearLifted}
 	if fleet := e.stores[defaultStore]; fleet != nil {
 		places.Fleet = fleet.client.Log("bans")
 	}
@@ -177,6 +174,8 @@ type BanTable struct {
 	Records, Problems int
 	// Displaced counts the running bans that were dropped for lack of room.
 	Displaced uint64
+	// Unsaved is set while a restart would lose bans.
+	Unsaved bool
 }
 
 func (e *Engine) banMetrics() (counts []BanCount, table *BanTable) {
@@ -190,5 +189,5 @@ func (e *Engine) banMetrics() (counts []BanCount, table *BanTable) {
 			BanCount{rule.Policy, running[rule.Policy].Enforced, rule.Stats.Made.Load(), ModeEnforce},
 			BanCount{rule.Policy, running[rule.Policy].LogOnly, rule.Stats.Shown.Load(), ModeLogOnly})
 	}
-	return counts, &BanTable{rules.Keeper.Len(), len(rules.Problems()), rules.Keeper.Displaced()}
+	return counts, &BanTable{rules.Keeper.Len(), len(rules.Problems()), rules.Keeper.Displaced(), rules.Keeper.Unsaved() != ""}
 }

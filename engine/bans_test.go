@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"net/netip"
@@ -250,7 +249,7 @@ func TestTheEmergencyVerbsWorkBesideAThousandOverrides(t *testing.T) {
 		stored = append(stored, Override{ID: fmt.Sprint(n), Verb: "ban", Target: fmt.Sprintf("11.0.%d.%d", n/256, n%256), Expires: time.Now().Add(time.Hour)})
 	}
 	list, _ := json.Marshal(stored)
-	d := newFixture(t, fmt.Sprintf(banning, "", ""), Host{Storage: &oneDocument{fmt.Appendf(nil, `{"version": 1, "overrides": %s}`, list)}})
+	d := newFixture(t, fmt.Sprintf(banning, "", ""), Host{Storage: withOverrides(fmt.Sprintf(`{"version": 1, "overrides": %s}`, list))})
 	d.want("blocked", "anyone", "11.0.3.231", nil)
 	d.want("blocked", "trap", "203.0.113.7", nil)
 	d.made(d.Exempt(TargetRequest{Target: "203.0.113.7", For: Duration(time.Hour)}))
@@ -276,7 +275,7 @@ func TestTheEmergencyVerbsWorkPastTheirRoom(t *testing.T) {
 			Override{ID: fmt.Sprint("m", n), Verb: "mode", Policy: fmt.Sprint("elsewhere", n), Settings: Settings{Mode: ModeOff}})
 	}
 	list, _ := json.Marshal(stored)
-	d := newFixture(t, fmt.Sprintf(banning, "", ""), Host{Storage: &oneDocument{fmt.Appendf(nil, `{"version": 1, "overrides": %s}`, list)}})
+	d := newFixture(t, fmt.Sprintf(banning, "", ""), Host{Storage: withOverrides(fmt.Sprintf(`{"version": 1, "overrides": %s}`, list))})
 	d.want("blocked", "trap", "203.0.113.7", nil)
 	for _, made := range []OverrideStatus{
 		d.made(d.Exempt(TargetRequest{Target: "203.0.113.7", For: Duration(time.Hour)})),
@@ -309,11 +308,3 @@ func TestABanIsListedWhileItHoldsForAnyone(t *testing.T) {
 		t.Errorf("%v is listed, though all of it is exempt", listed)
 	}
 }
-
-// oneDocument is a storage whose document never changes.
-type oneDocument struct{ content []byte }
-
-func (s *oneDocument) Read(context.Context, uint64) ([]byte, uint64, error) { return s.content, 1, nil }
-func (*oneDocument) Swap(context.Context, uint64, []byte) (bool, error)     { return true, nil }
-func (*oneDocument) Name() string                                           { return "memory" }
-func (*oneDocument) Location() string                                       { return "memory" }

@@ -114,7 +114,7 @@ func (c *challenges) open(e *Engine) {
 		c.Page = challenge.BuiltInPage(c.Difficulty, c.Lifetime)
 	}
 	if c.Secret == nil {
-		c.Secret, c.Storage = acquireMemory(e, "challenge secret", "", challenge.GenerateSecret), e.host.SecretStorage
+		c.Secret, c.Storage = acquireMemory(e, "challenge secret", "", challenge.GenerateSecret), e.storage
 	}
 	c.vouched = acquireZero[challenge.Vouched](e, "vouched", "")
 	// A full table must neither refuse a new pass nor leave it uncounted.

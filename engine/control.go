@@ -5,7 +5,6 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
-	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
 	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
@@ -47,9 +46,6 @@ type (
 // Settings are the options of a policy that an override can replace. In an
 // override, a field that is absent stays as it is, and an empty list clears.
 type Settings = setting.Settings
-
-// Storage holds the overrides' document for one node, or for several.
-type Storage = ledger.Replica
 
 // VerdictUnknown is the result of a [Verdict] whose policy needs a value that was not given.
 const VerdictUnknown = control.VerdictUnknown
@@ -119,7 +115,7 @@ func (e *Engine) newControl(config Config) *control.Control {
 		stores[name] = s.client
 	}
 	return control.New(control.Host{
-		Log: e.host.Log, Storage: e.host.Storage, Committed: e.host.Committed,
+		Log: e.host.Log, Storage: e.storage, Committed: e.host.Committed,
 		Files: e.files, Stores: stores, FleetTimeout: time.Duration(config.Stores[control.FleetStore].Timeout),
 		Policies: e.controlled, Locate: e.locate, Bans: func() *bans.Rules { return &e.bans.rules().Rules },
 		ReasonName: func(reason uint8) string { return Reason(reason).String() },

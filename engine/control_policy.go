@@ -75,7 +75,7 @@ func (p *Policy) trouble(now int64) control.Trouble {
 		if cause := l.tableFull(now); cause != "" {
 			return control.Trouble{Condition: control.ConditionTableFull, Message: cause}
 		}
-		if cause := l.unsaved(); cause != "" {
+		if cause := l.saved.Problem(); cause != "" {
 			return control.Trouble{Condition: control.ConditionCountsNotSaved, Message: cause}
 		}
 		if l.bans != nil {

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
 	"github.com/caddyguard/caddy-guard/engine/internal/source"
 )
@@ -43,24 +44,14 @@ type Host struct {
 	OnBan func(ban Ban, omitted uint64)
 	// IsProxy reports a trusted proxy, on which no ban that holds everywhere falls.
 	IsProxy func(netip.Addr) bool
-	// BanStorage keeps bans across restarts.
-	BanStorage BanStorage
-	// CountStorage returns a folder that keeps one limiter's counts across restarts.
-	// The empty name is the folder that has them all.
-	CountStorage func(name string) BanStorage
 	// Exiting reports that the process is shutting down, which ends all waiting.
 	Exiting func() bool
-	// Storage keeps overrides across restarts. Without it, the engine starts
-	// with none and asks no store for them before it serves.
-	Storage Storage
-	// SecretStorage keeps a generated challenge secret. Without it, passes end
-	// with the process.
-	SecretStorage Storage
+	// Storage keeps overrides, bans, counts, fetched copies and the challenge secret across
+	// restarts. Without it, the engine starts with none and asks no store for overrides before it serves.
+	Storage durable.Backend
 	// Committed reports whether this config has become the running one. Until
 	// then the engine saves and shares no override. Unset, it is so at Start.
 	Committed func() bool
-	// Downloads keeps what was fetched across restarts, and shares it with other nodes.
-	Downloads DownloadStorage
 	// Offline checks a config without fetching: its URLs and DNS names stay empty.
 	Offline bool
 }
@@ -68,7 +59,9 @@ type Host struct {
 // Engine is one loaded config. Its gates keep working after [Engine.Close],
 // because requests and connections outlive a reload.
 type Engine struct {
-	host       Host
+	host Host
+	// storage is nil if the host has none.
+	storage    *durable.Storage
 	ringSize   Size
 	debug      bool
 	files      *source.Set
@@ -112,6 +105,7 @@ func New(config Config, host Host) (*Engine, error) {
 	}
 	e := &Engine{
 		host:     host,
+		storage:  durable.Open(host.Storage),
 		debug:    host.Log.Enabled(context.Background(), slog.LevelDebug),
 		locators: map[string]*locator{},
 		stores:   map[string]*store{},
@@ -122,7 +116,7 @@ func New(config Config, host Host) (*Engine, error) {
 		return acquireZero[source.Counters](e, "source", path)
 	})
 	e.files.Join(acquireZero[source.Process](e, "sources", ""))
-	e.files.FetchWith(source.Downloads{Storage: host.Downloads, Offline: host.Offline})
+	e.files.FetchWith(source.Downloads{Storage: host.Storage, Offline: host.Offline})
 	if err := e.load(config); err != nil {
 		e.Close()
 		return nil, err
@@ -186,8 +180,11 @@ func (e *Engine) Start() {
 	for _, s := range e.stores {
 		s.client.Start()
 	}
+	counts := e.savedCounts()
+	restored := counts.BeginRestore()
 	e.control.Restore()
-	e.keepCounts(ctx, policies)
+	restored()
+	e.keepCounts(ctx, counts)
 	e.running.Go(func() { e.control.Run(ctx) })
 	e.running.Go(func() { e.keepBans(ctx) })
 	e.keepSecret(ctx)
@@ -231,7 +228,7 @@ func (e *Engine) Close() {
 	e.Stop()
 	// Requests may have ended since the engine stopped.
 	if e.started {
-		e.saveCounts()
+		e.savedCounts().Flush()
 	}
 	e.handOver()
 	e.releaseAll()

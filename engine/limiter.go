@@ -14,6 +14,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/distinct"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/engine/internal/persist"
 	"github.com/caddyguard/caddy-guard/engine/internal/statuses"
 	"github.com/caddyguard/caddy-guard/engine/internal/waiting"
 )
@@ -45,7 +46,7 @@ type limiter struct {
 	// readsSigns is set if it matters whether a page could have induced a request.
 	readsSigns bool
 	// saved is nil unless the counts persist.
-	saved []savedTable
+	saved persist.Tables
 	// metered is set if some gate takes the cost from the answer.
 	metered      bool
 	shareMissing bool
@@ -196,7 +197,7 @@ const (
 
 // prepare reads the event's key and rate. cost may be zero for the limiter's own.
 func (l *limiter) prepare(ev *Event, settings *tuning, cost int64, dryRun bool, d *Decision, charge *limit.Charge) preparation {
-	l.restoreCounts()
+	l.saved.Restore()
 	overrides := l.policy.inForce()
 	if l.policy.exempt.admits(ev) || overrides.ExemptsAddress(ev.Client) {
 		d.Result = Exempt

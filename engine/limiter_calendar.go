@@ -6,9 +6,11 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/calendar"
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/persist"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
+	"github.com/caddyguard/caddy-guard/internal/throttle"
 )
 
 const fixedWindow = "fixed_window"
@@ -73,78 +75,38 @@ func (l *limiter) openWindows() {
 	}
 }
 
-// savedTable is a table of a limiter that persists, and where this config keeps it.
-type savedTable struct {
-	*persist.Table
-	folder string
-	at     persist.Place
-}
-
 // openSaved has the tables of a limiter that persists kept in the host's storage.
 func (l *limiter) openSaved(e *Engine) {
-	if !l.config.persists() || l.config.Store != "" || e.host.CountStorage == nil {
+	if !l.config.persists() || l.config.Store != "" || e.storage == nil {
 		return
 	}
 	for _, core := range l.cores() {
-		keeper := acquireZero[persist.Keeper](e, "keeper", core.BucketSpace)
-		keep := func() (*persist.Table, error) { return keeper.Keep(core.Buckets), nil }
+		folder := acquireZero[persist.Folder](e, "counts", core.BucketSpace)
+		keep := func() (*persist.Table, error) { return folder.Keep(core.BucketSpace, core.Buckets), nil }
 		table, _ := acquire(e, "saved", fmt.Sprint(core.BucketSpace, " ", core.Buckets.MaxKeys()), keep, (*persist.Table).Close) // keep cannot fail
-		folder := persist.FolderOf(core.BucketSpace)
-		l.saved = append(l.saved, savedTable{table, folder, persist.Place{Storage: e.host.CountStorage(folder), Log: l.policy.log}})
+		l.saved = append(l.saved, persist.Kept{Table: table, At: &durable.Place{Storage: e.storage, Log: l.policy.log}})
 	}
 }
 
-func (l *limiter) restoreCounts() {
-	for _, saved := range l.saved {
-		saved.Restore(saved.at)
-	}
-}
-
-// unsaved says why the limiter's counts would not survive a restart, or is empty.
-func (l *limiter) unsaved() string {
-	for _, saved := range l.saved {
-		if problem := saved.Problem(); problem != "" {
-			return problem
-		}
-	}
-	return ""
-}
-
-func (e *Engine) saveCounts() {
+func (e *Engine) savedCounts() (all persist.Tables) {
 	for _, p := range e.Policies() {
 		if p.limiter != nil {
-			for _, saved := range p.limiter.saved {
-				saved.Save(saved.at)
-			}
+			all = append(all, p.limiter.saved...)
 		}
 	}
+	return all
 }
 
-// keepCounts restores the counts that persist, and saves them until ctx ends.
-func (e *Engine) keepCounts(ctx context.Context, policies []*Policy) {
-	var folders []string
-	for _, p := range policies {
-		if l := p.limiter; l != nil && l.saved != nil {
-			l.restoreCounts()
-			for _, saved := range l.saved {
-				folders = append(folders, saved.folder)
-			}
-		}
-	}
-	if e.host.CountStorage != nil {
-		cleaner := acquireZero[persist.Cleaner](e, "counts cleaner", "")
-		e.running.Go(func() { cleaner.Run(ctx, e.host.CountStorage, folders, e.host.Log) })
-	}
-	if folders == nil {
+// keepCounts saves the counts that persist, and clears away those of removed limiters, until ctx ends.
+func (e *Engine) keepCounts(ctx context.Context, counts persist.Tables) {
+	if e.storage == nil {
 		return
 	}
+	cleaning := acquireZero[throttle.Throttle](e, "counts cleaner", "")
+	e.running.Go(func() { counts.Clean(ctx, e.storage, cleaning, e.host.Log) })
 	e.running.Go(func() {
-		for ctx.Err() == nil {
-			select {
-			case <-ctx.Done():
-			case <-time.After(persist.Interval):
-			}
-			e.saveCounts()
+		if e.control.AwaitCommit(ctx) {
+			counts.Run(ctx)
 		}
 	})
 }

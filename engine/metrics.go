@@ -106,7 +106,7 @@ func (e *Engine) Metrics(now time.Time) Metrics {
 			if slots := p.limiter.core.Slots; slots != nil {
 				level.InFlight = slots.InFlight()
 			}
-			level.Unsaved, level.Costs = p.limiter.unsaved() != "", p.limiter.costCount()
+			level.Unsaved, level.Costs = p.limiter.saved.Problem() != "", p.limiter.costCount()
 			level.Wait = p.limiter.waitLevel()
 			m.Limiters = append(m.Limiters, level)
 		}

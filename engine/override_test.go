@@ -1,18 +1,17 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/internal/storagetest"
 )
 
 const (
@@ -101,44 +100,19 @@ func TestOverridesThatCannotWorkAreRefused(t *testing.T) {
 	}
 }
 
-// countingStorage holds one document, and counts what is done to it.
-type countingStorage struct {
-	mu                   sync.Mutex
-	doc                  []byte
-	reads, writes, edits uint64
-	full                 bool
+func withOverrides(document string) *storagetest.Storage {
+	return storagetest.New(storagetest.Plain).Put("guard/overrides.json", document)
 }
-
-func (s *countingStorage) Read(context.Context, uint64) ([]byte, uint64, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.reads++
-	return s.doc, s.writes + s.edits, nil
-}
-
-func (s *countingStorage) Swap(_ context.Context, _ uint64, doc []byte) (bool, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.full {
-		return false, errors.New("no space left on device")
-	}
-	s.doc, s.writes = doc, s.writes+1
-	return true, nil
-}
-
-func (*countingStorage) Name() string     { return "the storage" }
-func (*countingStorage) Location() string { return "its key" }
 
 func TestLoadingTouchesNoStorageAndTheFirstDecisionHasTheOverrides(t *testing.T) {
-	storage := &countingStorage{edits: 1, doc: []byte(`{"version": 1, "overrides": [
+	storage := withOverrides(`{"version": 1, "overrides": [
 		{"id": "a", "verb": "ban", "target": "192.0.2.1"},
 		{"id": "b", "verb": "ban", "target": "192.0.2.2", "only_host": "example.com"},
 		{"id": "c", "verb": "slow", "policy": "shop"}
-	]}`)}
+	]}`)
+	storage.SetFault(func(call, key string) error { t.Errorf("loading called %s of %s", call, key); return nil })
 	d := newFixture(t, fixtureConfig, Host{Storage: storage})
-	if storage.reads != 0 {
-		t.Error("loading read the storage")
-	}
+	storage.SetFault(nil)
 	d.want("blocked", "site", "192.0.2.1", nil)
 	d.want("allowed", "site", "192.0.2.2", nil)
 	d.want("would_block", "shop", "192.0.2.66", nil)
@@ -149,14 +123,15 @@ func TestLoadingTouchesNoStorageAndTheFirstDecisionHasTheOverrides(t *testing.T)
 
 func TestAConfigWritesNothingUntilItIsCommittedAndThenExpiresOverridesOnTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		storage := &countingStorage{full: true}
+		storage := storagetest.New(storagetest.Plain)
+		storage.Fail(errors.New("no space left on device"))
 		var committed atomic.Bool
 		d := newFixture(t, fixtureConfig, Host{Storage: storage, Committed: committed.Load})
 		d.want("allowed", "site", "192.0.2.1", nil)
 		if ban := d.made(d.Ban(TargetRequest{Target: "192.0.2.1", For: Duration(7500 * time.Millisecond)})); ban.State != "pending" {
 			t.Errorf("a ban that cannot be saved is %s", ban.State)
 		}
-		storage.full = false
+		storage.Fail(nil)
 		d.Start()
 		time.Sleep(5 * time.Second)
 		if got := d.status("site").Condition; got != control.ConditionPending {

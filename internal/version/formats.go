@@ -9,7 +9,8 @@ const (
 	Fetched         = 1
 	ChallengeSecret = 1
 	ChallengePass   = 1
-	Counts          = 1
+	Counts          = 2
+	Parts           = 1
 )
 
 // Format is one kind of data that outlives the process.
@@ -31,5 +32,6 @@ func Formats() []Format {
 		{"challenge_secret", ChallengeSecret, "guard/challenge.json in Caddy's storage"},
 		{"challenge_pass", ChallengePass, "a cookie in the visitor's browser"},
 		{"counts", Counts, "guard/counts/ in Caddy's storage"},
+		{"parts", Parts, "a large value in a storage other than the file system"},
 	}
 }

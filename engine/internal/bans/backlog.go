@@ -16,10 +16,13 @@ type backlog struct {
 	overflowed bool
 }
 
-func (q *backlog) add(records ...record) {
+func (q *backlog) add(records ...record) { q.putBack(records, false) }
+
+// putBack returns what was taken and could not be delivered.
+func (q *backlog) putBack(records []record, overflowed bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.overflowed = q.overflowed || len(q.records)+len(records) > maxBacklog; q.overflowed {
+	if q.overflowed = q.overflowed || overflowed || len(q.records)+len(records) > maxBacklog; q.overflowed {
 		q.records = nil
 	} else {
 		q.records = append(q.records, records...)
@@ -40,24 +43,23 @@ func (q *backlog) isEmpty() bool {
 	return len(q.records) == 0 && !q.overflowed
 }
 
-// inBatches passes on records a batch at a time, and stops at an error. sent
-// counts the records of the batches that were taken.
-func inBatches(records iter.Seq[record], send func([]record) error) (sent int, err error) {
-	var batch []record
-	for r := range records {
-		if batch = append(batch, r); len(batch) == batchRecords {
-			if err := send(batch); err != nil {
-				return sent, err
+// batches groups records for sending.
+func batches(records iter.Seq[record]) iter.Seq[[]record] {
+	return func(yield func([]record) bool) {
+		var batch []record
+		for r := range records {
+			if batch = append(batch, r); len(batch) < batchRecords {
+				continue
 			}
-			sent, batch = sent+len(batch), batch[:0]
+			if !yield(batch) {
+				return
+			}
+			batch = nil
+		}
+		if len(batch) > 0 {
+			yield(batch)
 		}
 	}
-	if len(batch) > 0 {
-		if err := send(batch); err != nil {
-			return sent, err
-		}
-	}
-	return sent + len(batch), nil
 }
 
 // isMostlyDead reports whether a copy with this many records is worth writing

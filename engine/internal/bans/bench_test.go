@@ -5,7 +5,9 @@ import (
 	"runtime"
 	"testing"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/clock"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
+	"github.com/caddyguard/caddy-guard/internal/storagetest"
 )
 
 const million = 1_000_000
@@ -21,19 +23,21 @@ func heap() uint64 {
 // addresses, which are scattered so that neither stays in the cache.
 func BenchmarkAMillionBans(b *testing.B) {
 	scattered := func(n int) Ban { return probe(int(uint32(n) * 2654435761 % (1 << 31))) }
-	before, f := heap(), newFolder("memory")
-	s := started(b, f)
+	before, f := heap(), storagetest.New(storagetest.Plain)
+	s := started(f)
 	for n := range million {
-		s.table.Impose(at(0), scattered(n), terms, 0)
+		s.Impose(clock.Now(), scattered(n), terms, 0)
 	}
-	s.table.unsaved.take()
-	perBan := float64(heap()-before) / million
+	s.saved.Flush(false)
+	stored := storedBytes(f)
+	perBan := (float64(heap()-before) - float64(stored)) / million
+	now := clock.Now()
 	entries := make([]string, million)
 	for n := range entries {
 		entries[n] = scattered(n).Client.String()
 	}
 	list, err := ipacl.NewSet(entries)
-	if err != nil || s.rewrite(b.Context(), f) != nil {
+	if err != nil {
 		b.Fatal(err)
 	}
 	for _, c := range []struct {
@@ -49,7 +53,7 @@ func BenchmarkAMillionBans(b *testing.B) {
 			found := make([]Running, 0, 4)
 			for i := 0; b.Loop(); i++ {
 				k.Lo = 0xffff<<32 | uint64(clients[i%(1<<18)])
-				s.table.Find(epoch, k, found)
+				s.Find(now, k, found)
 			}
 		})
 		b.Run("list/"+c.name, func(b *testing.B) {
@@ -61,14 +65,14 @@ func BenchmarkAMillionBans(b *testing.B) {
 	}
 	b.Run("load", func(b *testing.B) {
 		for b.Loop() {
-			started(b, f)
+			started(f)
 		}
 		b.ReportMetric(perBan, "heap-B/ban")
-		b.ReportMetric(float64(f.written)/million, "stored-B/ban")
+		b.ReportMetric(float64(stored)/million, "stored-B/ban")
 	})
 	b.Run("page", func(b *testing.B) {
 		for b.Loop() {
-			Page(s.table.Running(epoch), nil, 100)
+			Page(s.Running(now), nil, 100)
 		}
 	})
 }

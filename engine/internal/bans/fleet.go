@@ -64,20 +64,27 @@ func (s *sharer) exchange(ctx context.Context, log Log, now int64, lifted func(B
 func (s *sharer) sendBacklog(ctx context.Context, log Log) error {
 	changed, overflowed := s.table.unshared.take()
 	s.complete = s.complete && !overflowed
-	sent, err := inBatches(slices.Values(changed), func(batch []record) error { return log.Append(ctx, encodeBatch(batch), len(batch)) })
-	s.table.unshared.add(changed[sent:]...)
-	return err
+	for batch := range slices.Chunk(changed, batchRecords) {
+		if err := log.Append(ctx, format.Encode(batch), len(batch)); err != nil {
+			s.table.unshared.add(changed...)
+			return err
+		}
+		changed = changed[len(batch):]
+	}
+	return nil
 }
 
 func (s *sharer) sendTable(ctx context.Context, log Log, wanted func(*entry) bool) error {
-	_, err := inBatches(s.table.records(wanted), func(batch []record) error {
+	for batch := range batches(s.table.records(wanted)) {
 		// New bans do not wait for a million old ones.
 		if err := s.sendBacklog(ctx, log); err != nil {
 			return err
 		}
-		return log.Append(ctx, encodeBatch(batch), len(batch))
-	})
-	return err
+		if err := log.Append(ctx, format.Encode(batch), len(batch)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // read merges the log up to its end, and returns how many records it has in all.
@@ -91,7 +98,7 @@ func (s *sharer) read(ctx context.Context, log Log, now int64, lifted func(Ban))
 			s.reading, s.complete, s.unreadable = s.reading+1, false, nil
 		}
 		for _, batch := range page.Batches {
-			changes, err := decodeBatch(batch)
+			changes, _, err := format.Decode(batch)
 			if err != nil {
 				s.unreadable = err
 			}

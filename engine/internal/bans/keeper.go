@@ -1,29 +1,22 @@
 package bans
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
 )
 
 const (
 	saveEvery  = time.Second
 	shareEvery = 250 * time.Millisecond
-	// startPatience is how long the first decision waits for the saved bans, and
-	// stopPatience how long a config that stops waits to save the last ones.
-	startPatience = 10 * time.Second
-	stopPatience  = 3 * time.Second
-	// savePatience ends a round with storage that hangs, so that it is tried again.
-	savePatience = 10 * time.Minute
-	// slowAfter is when a round that has not ended is reported.
-	slowAfter = 30 * time.Second
 	// fullFor is how long a table is reported as full after it dropped a running ban.
 	fullFor = time.Minute
 )
@@ -31,7 +24,7 @@ const (
 // Places are where one config keeps its bans. Storage and Fleet may be nil.
 type Places struct {
 	Log     *slog.Logger
-	Storage Storage
+	Storage *durable.Storage
 	Fleet   Log
 	// Lifted hears of each ban that another node has lifted.
 	Lifted func(Ban)
@@ -40,8 +33,6 @@ type Places struct {
 // The things that can be wrong, in the order in which they are reported.
 const (
 	problemFull = iota
-	problemSaving
-	problemFiles
 	problemSharing
 	problemLog
 	problemCount
@@ -52,11 +43,10 @@ const (
 type Keeper struct {
 	*Table
 
-	restored sync.Once
-	// saving and sharing are held for a whole round with the storage or the fleet.
-	saving, sharing chan struct{}
-	saver           saver
-	sharer          sharer
+	saved *durable.Log[record]
+	// sharing is held for a whole round with the fleet.
+	sharing chan struct{}
+	sharer  sharer
 
 	mu       sync.Mutex
 	problems [problemCount]string
@@ -65,28 +55,28 @@ type Keeper struct {
 // NewKeeper touches neither storage nor a store.
 func NewKeeper() *Keeper {
 	t := NewTable()
-	return &Keeper{Table: t, saving: make(chan struct{}, 1), sharing: make(chan struct{}, 1), saver: saver{table: t}, sharer: sharer{table: t}}
+	return &Keeper{Table: t, saved: durable.NewLog("guard/bans", format, saver{t}), sharing: make(chan struct{}, 1), sharer: sharer{table: t}}
 }
 
 // Restore reads the saved bans, once in a process, and writes nothing. If the
 // storage is slow it returns early, and the bans come into force as they are read.
 func (k *Keeper) Restore(p Places) {
-	if p.Storage == nil {
-		return
-	}
-	k.restored.Do(func() {
+	if p.Storage != nil {
 		k.follow(clock.Now(), time.Now())
-		waitAtMost(startPatience, func() {
-			k.withStorage(context.Background(), p, func(ctx context.Context) error { return k.saver.load(ctx, p.Storage, clock.Now()) })
-		})
-	})
+		k.saved.Restore(&durable.Place{Storage: p.Storage, Log: p.Log})
+	}
 }
 
 // Run saves, shares and sweeps until ctx ends, and then saves and shares once more.
 func (k *Keeper) Run(ctx context.Context, p Places) {
 	var running sync.WaitGroup
+	defer running.Wait()
 	if p.Storage != nil {
-		running.Go(func() { k.keepSaving(ctx, p) })
+		running.Go(func() {
+			k.saved.MoveTo(&durable.Place{Storage: p.Storage, Log: p.Log})
+			repeat(ctx, saveEvery, func() { k.saved.Tend(ctx) })
+			k.saved.Flush(true)
+		})
 	}
 	running.Go(func() { k.keepSharing(ctx, p) })
 	var fullUntil time.Time
@@ -101,46 +91,6 @@ func (k *Keeper) Run(ctx context.Context, p Places) {
 		} else if time.Now().After(fullUntil) {
 			k.report(p.Log, problemFull, "")
 		}
-	})
-	// Not every storage heeds a context, and a reload must not hang with it.
-	waitAtMost(stopPatience, running.Wait)
-}
-
-func (k *Keeper) keepSaving(ctx context.Context, p Places) {
-	// Each config lists the storage once, as it may be another one than before.
-	loaded := false
-	round := func(ctx context.Context) (err error) {
-		if !loaded {
-			err = k.saver.load(ctx, p.Storage, clock.Now())
-			loaded = err == nil
-		}
-		// New bans are saved even if the old ones cannot be read.
-		if err = cmp.Or(k.saver.save(ctx, p.Storage), err); err != nil {
-			return err
-		}
-		return k.saver.tidy(ctx, p.Storage)
-	}
-	repeat(ctx, saveEvery, func() { k.withStorage(ctx, p, round) })
-	last, cancel := context.WithTimeout(context.Background(), stopPatience)
-	defer cancel()
-	k.withStorage(last, p, round)
-}
-
-func (k *Keeper) withStorage(ctx context.Context, p Places, work func(context.Context) error) {
-	inTurn(ctx, k.saving, func() {
-		describe := func(cause string) string {
-			return fmt.Sprintf("bans cannot be read from or saved in %s, so a restart would lose some: %s", p.Storage.Location(), cause)
-		}
-		slow := time.AfterFunc(slowAfter, func() { k.report(p.Log, problemSaving, describe("it does not answer in time")) })
-		defer slow.Stop()
-		round, cancel := context.WithTimeout(ctx, savePatience)
-		defer cancel()
-		if err := work(round); err == nil {
-			k.report(p.Log, problemSaving, "")
-		} else if ctx.Err() == nil {
-			k.report(p.Log, problemSaving, describe(err.Error()))
-		}
-		k.report(p.Log, problemFiles, k.saver.damage())
 	})
 }
 
@@ -193,13 +143,16 @@ func (k *Keeper) report(log *slog.Logger, kind int, problem string) {
 func (k *Keeper) Problems() (problems []string, full bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for _, problem := range k.problems {
+	for _, problem := range slices.Insert(slices.Clone(k.problems[:]), problemFull+1, k.Unsaved()) {
 		if problem != "" {
 			problems = append(problems, problem)
 		}
 	}
 	return problems, k.problems[problemFull] != ""
 }
+
+// Unsaved says why a restart would lose bans, or is empty.
+func (k *Keeper) Unsaved() string { return k.saved.Problem() }
 
 // repeat does the work now and at each interval, until ctx ends.
 func repeat(ctx context.Context, every time.Duration, work func()) {
@@ -221,18 +174,5 @@ func inTurn(ctx context.Context, turn chan struct{}, work func()) {
 		defer func() { <-turn }()
 		work()
 	case <-ctx.Done():
-	}
-}
-
-// waitAtMost leaves work that takes longer running in the background.
-func waitAtMost(patience time.Duration, work func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		work()
-	}()
-	select {
-	case <-done:
-	case <-time.After(patience):
 	}
 }

@@ -3,16 +3,16 @@ package bans
 import (
 	"context"
 	"log/slog"
-	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
+	"github.com/caddyguard/caddy-guard/internal/storagetest"
 )
 
 func TestNoBanIsLostWhileConfigsOverlap(t *testing.T) {
-	k, places := NewKeeper(), Places{Log: slog.New(slog.DiscardHandler), Storage: newFolder("a")}
+	k, places := NewKeeper(), Places{Log: slog.New(slog.DiscardHandler), Storage: durable.Open(storagetest.New(storagetest.Plain))}
 	k.Restore(places)
 	var configs, requests sync.WaitGroup
 	old, unload := context.WithCancel(t.Context())
@@ -44,23 +44,5 @@ func TestNoBanIsLostWhileConfigsOverlap(t *testing.T) {
 	}
 	if restarted.Len() != 500 {
 		t.Errorf("a restart finds %d of 500 bans", restarted.Len())
-	}
-}
-
-func TestStorageThatFailsIsReportedOnce(t *testing.T) {
-	var logged strings.Builder
-	f, k := newFolder("a"), NewKeeper()
-	places := Places{Log: slog.New(slog.NewTextHandler(&logged, nil)), Storage: f}
-	k.Restore(places)
-	k.Impose(clock.Now(), probe(1), Terms{Durations: []time.Duration{time.Hour}}, 0)
-	for _, failIn := range []int{1, 1, 0} {
-		f.failIn = failIn
-		k.withStorage(t.Context(), places, func(ctx context.Context) error { return k.saver.save(ctx, f) })
-		if problems, _ := k.Problems(); len(problems) != failIn || left(k.Table, clock.Now(), 1) == 0 {
-			t.Errorf("the problems are %q, or the ban does not hold", problems)
-		}
-	}
-	if log := logged.String(); strings.Count(log, "has a problem") != 1 || strings.Count(log, "is over") != 1 || len(f.files) != 1 {
-		t.Errorf("%d files were saved, and the log is:\n%s", len(f.files), log)
 	}
 }

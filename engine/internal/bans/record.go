@@ -1,16 +1,10 @@
 package bans
 
 import (
-	"bytes"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"net/netip"
-	"strconv"
-	"sync"
 
-	"github.com/klauspost/compress/zstd"
-
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/internal/version"
 )
@@ -133,61 +127,8 @@ func (r *reader) number() int64 {
 
 func (r *reader) text() string { return r.take(r.number()) }
 
-const (
-	batchKind = "caddy-guard bans "
-	// batchRecords keeps a batch within what key-value storages take as one value.
-	batchRecords  = 2048
-	maxBatchBytes = 16 << 20
-)
+// batchRecords is the most records in one entry of the fleet's log.
+const batchRecords = 2048
 
-var batchHeader = batchKind + strconv.Itoa(version.Bans) + "\n"
-
-// The options are constants, so neither can fail. A frame carries a checksum.
-var (
-	compressor = sync.OnceValue(func() *zstd.Encoder {
-		encoder, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
-			zstd.WithWindowSize(1<<18), zstd.WithLowerEncoderMem(true))
-		return encoder
-	})
-	decompressor = sync.OnceValue(func() *zstd.Decoder {
-		decoder, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxBatchBytes))
-		return decoder
-	})
-)
-
-// encodeBatch gives the content of one file, or of one entry of the fleet's log.
-func encodeBatch(records []record) []byte {
-	var plain []byte
-	for _, r := range records {
-		plain = append(binary.AppendVarint(plain, int64(len(r))), r...)
-	}
-	return compressor().EncodeAll(plain, []byte(batchHeader))
-}
-
-var errNewer = errors.New("a newer release wrote it")
-
-// decodeBatch returns all of a batch or none of it. The records share one string.
-func decodeBatch(data []byte) ([]record, error) {
-	packed, current := bytes.CutPrefix(data, []byte(batchHeader))
-	if !current {
-		packed, current = bytes.CutPrefix(data, []byte(batchKind+"1\n"))
-	}
-	if !current && bytes.HasPrefix(data, []byte(batchKind)) {
-		return nil, errNewer
-	} else if !current || len(packed) == 0 {
-		return nil, errors.New("it does not start as a batch of bans does")
-	}
-	plain, err := decompressor().DecodeAll(packed, nil)
-	if err != nil {
-		return nil, fmt.Errorf("it is damaged: %w", err)
-	}
-	var records []record
-	for in := (reader{data: string(plain)}); !in.done(); {
-		r := record(in.text())
-		if _, ok := r.ban(); !ok {
-			return nil, fmt.Errorf("its record %d is damaged", len(records)+1)
-		}
-		records = append(records, r)
-	}
-	return records, nil
-}
+// format is that of a file, and of an entry of the fleet's log.
+var format = &durable.Format[record]{Name: "bans", Version: version.Bans, Valid: func(r record) bool { _, ok := r.ban(); return ok }}

@@ -184,7 +184,7 @@ func (t *Table) change(s *shard, e *entry, b, earlier *Ban, wall Millis) {
 // merge enters a record from storage or, with a reading, from the fleet's log.
 // It reports whether the record was news.
 func (t *Table) merge(wall Millis, r record, reading uint32) (b Ban, news bool) {
-	b, _ = r.ban() // decodeBatch has checked it
+	b, _ = r.ban() // the format has checked it
 	s := t.shard(b.Key)
 	s.Lock()
 	defer s.Unlock()

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
-	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
@@ -20,7 +20,7 @@ type Challenger struct {
 	Page       *Page
 	Secret     *Secret
 	// Storage has the secret. It is nil for a secret that is not kept there.
-	Storage ledger.Replica
+	Storage *durable.Storage
 }
 
 func (c *Challenger) keys() *keyring {

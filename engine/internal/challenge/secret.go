@@ -11,11 +11,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/internal/version"
 )
 
 const (
+	secretKey     = "guard/challenge.json"
 	secretVersion = version.ChallengeSecret
 	// restoreTimeout bounds the one wait for storage that a request can meet.
 	restoreTimeout = 2 * time.Second
@@ -57,17 +58,18 @@ func NewSecret(text string) *Secret {
 func GenerateSecret() *Secret { return NewSecret(rand.Text()) }
 
 // Restore reads the stored secret, once in a process. It writes nothing.
-func (s *Secret) Restore(storage ledger.Replica) {
+func (s *Secret) Restore(storage *durable.Storage) {
 	s.restored.Do(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), restoreTimeout)
 		defer cancel()
-		_, _ = s.read(ctx, storage) // Keep meets the same error, reports it and tries again
+		_, _ = s.read(ctx, storage.Document(secretKey)) // Keep meets the same error, reports it and tries again
 	})
 }
 
 // Keep returns once the secret is the one in storage, which it writes if there is
 // none. A load can fail even after it has started, so it first waits for committed.
-func (s *Secret) Keep(ctx context.Context, storage ledger.Replica, committed func() bool, log *slog.Logger) {
+func (s *Secret) Keep(ctx context.Context, in *durable.Storage, committed func() bool, log *slog.Logger) {
+	storage := in.Document(secretKey)
 	for committed != nil && !committed() {
 		if !pause(ctx, commitPoll) {
 			return
@@ -105,7 +107,7 @@ func (s *Secret) Problem() string {
 }
 
 // save never replaces a document, so of several nodes the first one's stands.
-func (s *Secret) save(ctx context.Context, storage ledger.Replica) error {
+func (s *Secret) save(ctx context.Context, storage *durable.Document) error {
 	ctx, cancel := context.WithTimeout(ctx, saveTimeout)
 	defer cancel()
 	if found, err := s.read(ctx, storage); found || err != nil {
@@ -121,7 +123,7 @@ func (s *Secret) save(ctx context.Context, storage ledger.Replica) error {
 	return errors.New("it was removed as it was being read")
 }
 
-func (s *Secret) read(ctx context.Context, storage ledger.Replica) (found bool, err error) {
+func (s *Secret) read(ctx context.Context, storage *durable.Document) (found bool, err error) {
 	raw, revision, err := storage.Read(ctx, 0)
 	if revision == 0 || err != nil {
 		return false, err

@@ -11,34 +11,15 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/internal/challengetest"
+	"github.com/caddyguard/caddy-guard/internal/storagetest"
 )
 
-type memoryStorage struct {
-	sync.Mutex
-	doc []byte
-	err error
+func storageWith(document string) *storagetest.Storage {
+	return storagetest.New(storagetest.Plain).Put(secretKey, document)
 }
-
-func (s *memoryStorage) Read(context.Context, uint64) ([]byte, uint64, error) {
-	s.Lock()
-	defer s.Unlock()
-	return s.doc, uint64(len(s.doc)), s.err
-}
-
-func (s *memoryStorage) Swap(_ context.Context, expect uint64, doc []byte) (bool, error) {
-	s.Lock()
-	defer s.Unlock()
-	if uint64(len(s.doc)) != expect {
-		return false, nil
-	}
-	s.doc = doc
-	return true, nil
-}
-
-func (*memoryStorage) Name() string     { return "memory" }
-func (*memoryStorage) Location() string { return "here" }
 
 // request has a method, a Cookie header and other headers, each under its name.
 type request map[string]string
@@ -53,8 +34,8 @@ func (r request) Attribute(a *key.Attribute) (string, error) {
 	return r[a.Name], nil
 }
 
-func newNode(storage *memoryStorage) *Challenger {
-	return &Challenger{Difficulty: work, Lifetime: day, Secret: GenerateSecret(), Storage: storage}
+func newNode(storage *storagetest.Storage) *Challenger {
+	return &Challenger{Difficulty: work, Lifetime: day, Secret: GenerateSecret(), Storage: durable.Open(storage)}
 }
 
 func passFrom(c *Challenger) request {
@@ -69,18 +50,18 @@ func honours(c *Challenger, r request) bool {
 var noLog = slog.New(slog.DiscardHandler)
 
 func TestNodesThatStartTogetherAgree(t *testing.T) {
-	storage := new(memoryStorage)
+	storage := storagetest.New(storagetest.Plain)
 	nodes := []*Challenger{newNode(storage), newNode(storage), newNode(storage)}
 	var early []request
 	for _, node := range nodes {
 		early = append(early, passFrom(node))
 	}
-	if storage.doc != nil {
+	if len(storage.All()) > 0 {
 		t.Fatal("serving wrote to the storage")
 	}
 	var keeping sync.WaitGroup
 	for _, node := range nodes {
-		keeping.Go(func() { node.Secret.Keep(t.Context(), storage, nil, noLog) })
+		keeping.Go(func() { node.Secret.Keep(t.Context(), node.Storage, nil, noLog) })
 	}
 	keeping.Wait()
 	for i, node := range nodes {
@@ -94,7 +75,7 @@ func TestNodesThatStartTogetherAgree(t *testing.T) {
 }
 
 func TestStoredSecretVersion1(t *testing.T) {
-	node := newNode(&memoryStorage{doc: []byte(`{"version":1,"secret":"a secret for tests"}`)})
+	node := newNode(storageWith(`{"version":1,"secret":"a secret for tests"}`))
 	if _, ok := node.keys().current.Check(challengetest.Cookie(earn(reader)), reader, day, noon); !ok {
 		t.Error("the stored secret is not in use")
 	}
@@ -102,25 +83,31 @@ func TestStoredSecretVersion1(t *testing.T) {
 
 func TestSecretWaitsForCommitAndForStorage(t *testing.T) {
 	for name, c := range map[string]struct {
-		storage   *memoryStorage
+		document  string
+		err       error
 		committed bool
 		problem   string
 	}{
-		"a load that fails": {&memoryStorage{}, false, ""},
-		"an outage":         {&memoryStorage{err: errors.New("no disk")}, true, "no disk"},
-		"a newer version":   {&memoryStorage{doc: []byte(`{"version":2,"secret":["hush"]}`)}, true, "upgrade this node"},
-		"a damaged file":    {&memoryStorage{doc: []byte(`{"version":1,"secret":"hush`)}, true, "damaged"},
+		"a load that fails": {"", nil, false, ""},
+		"an outage":         {"", errors.New("no disk"), true, "no disk"},
+		"a newer version":   {`{"version":2,"secret":["hush"]}`, nil, true, "upgrade this node"},
+		"a damaged file":    {`{"version":1,"secret":"hush`, nil, true, "damaged"},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			node, before := newNode(c.storage), string(c.storage.doc)
+			storage := storageWith(c.document)
+			if c.document == "" {
+				storage.Clear()
+			}
+			storage.Fail(c.err)
+			node := newNode(storage)
 			ctx, stop := context.WithCancel(t.Context())
 			defer stop()
-			go node.Secret.Keep(ctx, c.storage, func() bool { return c.committed }, noLog)
+			go node.Secret.Keep(ctx, node.Storage, func() bool { return c.committed }, noLog)
 			time.Sleep(5 * time.Second)
 			synctest.Wait()
 			problem := node.Secret.Problem()
-			if !strings.Contains(problem, c.problem) || strings.Contains(problem, "hush") || string(c.storage.doc) != before {
-				t.Errorf("%s: the problem is %q, and the storage has %q", name, problem, c.storage.doc)
+			if !strings.Contains(problem, c.problem) || strings.Contains(problem, "hush") || storage.All()[secretKey] != c.document {
+				t.Errorf("%s: the problem is %q, and the storage has %q", name, problem, storage.All())
 			}
 			pass := passFrom(node)
 			if !honours(node, pass) {
@@ -129,11 +116,10 @@ func TestSecretWaitsForCommitAndForStorage(t *testing.T) {
 			if !c.committed {
 				return
 			}
-			c.storage.Lock()
-			c.storage.doc, c.storage.err = nil, nil
-			c.storage.Unlock()
+			storage.Clear()
+			storage.Fail(nil)
 			time.Sleep(longestRetry)
-			if node.Secret.Problem() != "" || !honours(newNode(c.storage), pass) {
+			if node.Secret.Problem() != "" || !honours(newNode(storage), pass) {
 				t.Errorf("%s: the secret was not saved after the repair", name)
 			}
 		})

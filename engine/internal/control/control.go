@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
 	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
 	"github.com/caddyguard/caddy-guard/engine/internal/source"
@@ -36,7 +37,7 @@ type Host struct {
 	// FleetTimeout is the timeout of the [FleetStore], if it has one written.
 	FleetTimeout time.Duration
 	// Storage and Committed are those of the engine's host, and may be nil.
-	Storage   ledger.Replica
+	Storage   *durable.Storage
 	Committed func() bool
 }
 

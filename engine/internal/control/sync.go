@@ -35,7 +35,7 @@ type replica struct {
 
 func (c *Control) replicas() (all []replica) {
 	if c.host.Storage != nil {
-		all = append(all, replica{c.host.Storage, ledger.Storage, 2 * time.Second, 5 * time.Second})
+		all = append(all, replica{c.host.Storage.Document("guard/overrides.json"), ledger.Storage, 2 * time.Second, 5 * time.Second})
 	}
 	if fleet := c.host.Stores[FleetStore]; fleet != nil {
 		all = append(all, replica{fleetReplica{fleet}, ledger.Fleet, 500 * time.Millisecond, cmp.Or(c.host.FleetTimeout, usualFleetPatience)})

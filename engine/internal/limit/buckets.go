@@ -160,7 +160,7 @@ func (b *Buckets) settle(now int64, s *shard, fingerprint uint64, c *Charge, spe
 		used = k.spend(now, c, r, used)
 	}
 	if spend {
-		b.noteChange(s, c.Key)
+		b.noteChange(s, c.Key, change{spent: c.Cost})
 	}
 	if c.Verdict != NoRoom {
 		k.report(now, c, r, used)
@@ -254,7 +254,7 @@ func (b *Buckets) refund(now int64, c *Charge) {
 	k := b.bucket(s, e)
 	before := k.logged()
 	k.refund(now, c)
-	b.noteChange(s, c.Key)
+	b.noteChange(s, c.Key, change{spent: -c.Cost})
 	b.recount(k, before)
 	if k.idle(now) {
 		b.remove(s, e)
@@ -270,6 +270,6 @@ func (b *Buckets) reset(key Key) (found bool) {
 	if e != nil {
 		b.remove(s, e)
 	}
-	b.noteChange(s, key)
+	b.noteChange(s, key, change{reset: true})
 	return e != nil
 }

@@ -1,6 +1,7 @@
 package limit
 
 import (
+	"slices"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/calendar"
@@ -135,15 +136,17 @@ func (b bucket) fixedRefund(now, at, cost int64) {
 	b.setFixed(counts)
 }
 
-// fixedAdd adds the counts of a bucket whose events came later.
-func (b bucket) fixedAdd(now int64, later bucket) {
+// fixedAdd adds a cost to every running count, and takes from a later bucket those of other periods.
+func (b bucket) fixedAdd(now int64, later bucket, cost int64) {
 	var space, laterSpace countSpace
-	counts, laterCounts := b.liveCounts(now, &space), later.liveCounts(now, &laterSpace)
+	counts := b.liveCounts(now, &space)
 	for i := range counts {
-		counts[i].windowSpend(later.fixedLargest(now))
+		counts[i].count = uint32(min(max(int64(counts[i].count)+cost, 0), MaxEvents))
 	}
-	for _, e := range laterCounts {
-		counts = append(withoutShortest(counts, (*entry).fixedEnd), e)
+	for _, e := range later.liveCounts(now, &laterSpace) {
+		if !slices.ContainsFunc(counts, func(count entry) bool { return count.fixedEnd() == e.fixedEnd() }) {
+			counts = append(withoutShortest(counts, (*entry).fixedEnd), e)
+		}
 	}
 	b.setFixed(counts)
 }

@@ -14,7 +14,7 @@ package limit
 // finds the bucket full is lost, which is booked by raising extra and setting
 // the flag late. That never exceeds refilled, so it weighs only on the next window.
 // Without that flag the fields mean nearly what they do in the sliding window,
-// which lets nodes that count either way share a key in a store.
+// so it can go on from what that has stored.
 
 // pacedAdvance moves the entry to now, adopts the rate and returns what is in use.
 func (e *entry) pacedAdvance(now, events, window int64) (used int64) {

@@ -2,96 +2,148 @@ package limit
 
 import (
 	"cmp"
+	"iter"
 	"maps"
+	"math/bits"
+	"slices"
 )
 
 // Saved is one key's counts apart from any table. Times are Unix microseconds.
-// Package persist stores it, so the names of its fields are part of a format.
 type Saved struct {
 	Key Key
-	// Window is zero for a key that has nothing counted.
+	Count
+	// Others has the counts of the key's other windows, and Log the events of a SlidingLog.
+	Others []Count
+	Log    []Event
+}
+
+// Count is a key's count in one window, as its algorithm has it. Window is zero if nothing is counted.
+type Count struct {
 	Start, Window int64
-	Count, Extra  uint32
+	Events, Extra uint32
 	Late          bool
-	// Log has the time and the cost of each event of a SlidingLog.
-	Log [][2]int64
-	// Others has the counts of the key's other windows, without keys.
-	Others []Saved
+}
+
+// Event is one record of a SlidingLog.
+type Event struct{ At, Cost int64 }
+
+// Change is a key's counts, and how they came about since its last change.
+type Change struct {
+	Saved
+	// Spent is the cost that was spent, less what was refunded.
+	Spent int64
+	// Replaces means that the key was reset, so that nothing earlier counts.
+	Replaces bool
+}
+
+// change is a [Change] that is yet to be asked for.
+type change struct {
+	spent int64
+	reset bool
 }
 
 // Ended reports whether nothing in it still counts under an algorithm.
-func (v *Saved) Ended(a Algorithm, wall int64) bool { return v.bucket(a, 0).idle(wall) }
+func (v *Saved) Ended(a Algorithm, wall int64) bool {
+	return v.bucket(a, 0, new(bucketParts)).idle(wall)
+}
 
-// KeepFirst orders keys by their claim to a place: those that were not in a spare
-// one, and then those that have used most.
-func KeepFirst(algorithm Algorithm, a, b *Saved) int {
-	if algorithm == FixedWindow && a.Extra != b.Extra {
-		return cmp.Compare(a.Extra, b.Extra)
+// Ranks is how many values [Saved.Rank] has.
+const Ranks = 2 * 33
+
+// Rank orders keys by their claim to a place, from 0: those that were not in a spare
+// one come first, and then those that have used most, to within a factor of two.
+func (v *Saved) Rank(a Algorithm) int {
+	used := v.Events
+	for _, other := range v.Others {
+		used = max(used, other.Events)
 	}
-	return cmp.Compare(b.largestCount(), a.largestCount())
-}
-
-func (v *Saved) largestCount() uint32 {
-	largest := v.Count
-	for i := range v.Others {
-		largest = max(largest, v.Others[i].Count)
+	if a == FixedWindow && v.Extra == isSpare {
+		return Ranks/2 + bits.LeadingZeros32(used)
 	}
-	return largest
+	return bits.LeadingZeros32(used)
 }
 
-func savedOf(e *entry, shift int64) Saved {
-	return Saved{Start: e.start + shift, Window: e.window(), Count: e.count, Extra: e.extra, Late: e.has(late)}
+// AddTo makes the change's counts those of another table, with what it has spent on
+// top. It does nothing, and returns false, if its own counts are at least as much.
+func (c *Change) AddTo(other Saved, a Algorithm, wall int64) bool {
+	sum := other.bucket(a, 0, new(bucketParts))
+	if !sum.add(wall, c.bucket(a, 0, new(bucketParts)), c.Spent) {
+		return false
+	}
+	c.Saved = sum.saved(c.Key, 0)
+	return true
 }
 
-func (v *Saved) entry(shift int64) entry {
-	e := entry{fingerprint: v.Key.fingerprint(), start: v.Start + shift, overUntil: never, count: v.Count, extra: v.Extra}
-	if e.setWindow(v.Window); v.Late {
+func (e *entry) saved(shift int64) Count {
+	return Count{e.start + shift, e.window(), e.count, e.extra, e.has(late)}
+}
+
+func (c Count) entry(fingerprint uint64, shift int64) entry {
+	e := entry{fingerprint: fingerprint, start: c.Start + shift, overUntil: never, count: c.Events, extra: c.Extra}
+	if e.setWindow(c.Window); c.Late {
 		e.set(late)
 	}
 	return e
 }
 
+// bucketParts is the room for a bucket outside a table.
+type bucketParts struct {
+	entry  entry
+	log    eventLog
+	others otherCounts
+}
+
 // bucket returns the counts with their times moved.
-func (v *Saved) bucket(a Algorithm, shift int64) bucket {
-	k := bucket{new(v.entry(shift)), new(eventLog), new(otherCounts), a}
+func (v *Saved) bucket(a Algorithm, shift int64, room *bucketParts) bucket {
+	room.entry = v.entry(v.Key.fingerprint(), shift)
+	k := bucket{&room.entry, &room.log, &room.others, a}
 	var others []entry
-	for i := range min(len(v.Others), mostWindows-1) {
-		others = append(others, v.Others[i].entry(shift))
+	for _, other := range v.Others[:min(len(v.Others), mostWindows-1)] {
+		others = append(others, other.entry(k.fingerprint, shift))
 	}
 	k.setOthers(others)
 	var total int64
 	for _, event := range v.Log {
-		total += event[1]
-		k.log.records = append(k.log.records, record{event[0] + shift, total})
+		total += event.Cost
+		k.log.records = append(k.log.records, record{event.At + shift, total})
 	}
 	return k
+}
+
+func (b bucket) saved(key Key, shift int64) Saved {
+	v := Saved{Key: key, Count: b.entry.saved(shift)}
+	for _, other := range b.others() {
+		v.Others = append(v.Others, other.saved(shift))
+	}
+	if b.log != nil {
+		before := b.log.forgotten
+		for _, r := range b.log.live() {
+			v.Log, before = append(v.Log, Event{r.at + shift, r.total - before}), r.total
+		}
+	}
+	return v
 }
 
 // TrackChanges says whether the table notes the keys whose counts change.
 func (b *Buckets) TrackChanges(on bool) { b.tracked.Store(on) }
 
-func (b *Buckets) noteChange(s *shard, key Key) {
+func (b *Buckets) noteChange(s *shard, key Key, next change) {
 	if b.tracked.Load() {
-		s.noteChange(key)
+		s.noteChange(key, next)
 	}
 }
 
-func (s *shard) noteChange(key Key) {
+func (s *shard) noteChange(key Key, next change) {
 	if s.changed == nil {
-		s.changed = map[Key]struct{}{}
+		s.changed = map[Key]change{}
 	} else if len(s.changed) > 2*max(s.len, s.share)+groupLen {
 		// The keys that a flood has evicted must not pile up here.
-		maps.DeleteFunc(s.changed, func(k Key, _ struct{}) bool { return s.find(k.fingerprint()) == nil })
+		maps.DeleteFunc(s.changed, func(k Key, c change) bool { return !c.reset && s.find(k.fingerprint()) == nil })
 	}
-	s.changed[key] = struct{}{}
-}
-
-// NoteChange has [Buckets.Changes] return a key again.
-func (b *Buckets) NoteChange(key Key) {
-	s := b.shard(key.fingerprint())
-	s.Lock()
-	defer s.Unlock()
-	s.noteChange(key)
+	if earlier := s.changed[key]; !next.reset {
+		next = change{earlier.spent + next.spent, earlier.reset}
+	}
+	s.changed[key] = next
 }
 
 // toWall is what makes the table's times the system's. ahead is how many
@@ -103,73 +155,80 @@ func (b *Buckets) toWall(ahead int64) int64 {
 	return ahead
 }
 
-// Changes returns the counts of the keys that have changed since the last call.
-func (b *Buckets) Changes(ahead int64) (changes []Saved) {
-	for i := range b.shards {
-		s := b.shards[i].Load()
-		if s == nil {
-			continue
+// Changes yields, a shard at a time, the keys that have changed since it last yielded
+// them. With all, it yields the other keys too. One goroutine at a time may call it or [Buckets.Restore].
+func (b *Buckets) Changes(ahead int64, all bool) iter.Seq[[]Change] {
+	return func(yield func([]Change) bool) {
+		for i := range b.shards {
+			if s := b.shards[i].Load(); s != nil && !yield(b.changesIn(s, b.toWall(ahead), all)) {
+				return
+			}
 		}
+	}
+}
+
+func (b *Buckets) changesIn(s *shard, shift int64, all bool) (changes []Change) {
+	s.Lock()
+	keys, held := slices.Collect(maps.Keys(s.changed)), s.len
+	s.Unlock()
+	if s.keys = append(s.keys, keys...); all || len(s.keys) > held+held/4 {
+		slices.SortFunc(s.keys, func(a, b Key) int { return cmp.Or(cmp.Compare(a.Hi, b.Hi), cmp.Compare(a.Lo, b.Lo)) })
+		if s.keys = slices.Compact(s.keys); all {
+			keys = s.keys
+		}
+		s.keys = slices.Clone(slices.DeleteFunc(slices.Clone(s.keys), func(k Key) bool { return !b.Holds(k) }))
+	}
+	for _, key := range keys {
 		s.Lock()
-		changed := s.changed
-		s.changed = nil
-		s.Unlock()
-		for key := range changed {
-			changes = append(changes, b.save(s, key, b.toWall(ahead)))
+		noted, changed := s.changed[key]
+		if delete(s.changed, key); len(s.changed) == 0 {
+			s.changed = nil // a map never gives memory back
 		}
+		if e := s.find(key.fingerprint()); e != nil {
+			changes = append(changes, Change{b.bucket(s, e).saved(key, shift), noted.spent, noted.reset})
+		} else if changed {
+			changes = append(changes, Change{Saved{Key: key}, noted.spent, noted.reset})
+		}
+		s.Unlock()
 	}
 	return changes
 }
 
-func (b *Buckets) save(s *shard, key Key, shift int64) Saved {
-	s.Lock()
-	defer s.Unlock()
-	e := s.find(key.fingerprint())
-	if e == nil {
-		return Saved{Key: key}
-	}
-	v := savedOf(e, shift)
-	v.Key = key
-	for _, other := range s.others[e.fingerprint] {
-		v.Others = append(v.Others, savedOf(&other, shift))
-	}
-	if log := b.bucket(s, e).log; log != nil {
-		before := log.forgotten
-		for _, r := range log.live() {
-			v.Log, before = append(v.Log, [2]int64{r.at + shift, r.total - before}), r.total
-		}
-	}
-	return v
-}
-
-// Restore enters saved counts, and reports whether there was room. If the key
-// has been counted meanwhile, that is spent on top of them.
-func (b *Buckets) Restore(now, ahead int64, v *Saved) bool {
+// Restore enters saved counts, and reports whether there was room. If the key has
+// been counted meanwhile, that is spent on top of them, unless the table's counts
+// include the saved ones. If it has been reset meanwhile, they are dropped.
+func (b *Buckets) Restore(now, ahead int64, v *Saved, included bool) bool {
 	now = b.time(micros(now))
-	saved, fingerprint := v.bucket(b.algorithm, -b.toWall(ahead)), v.Key.fingerprint()
-	if saved.idle(now) {
-		return true
-	}
+	saved, fingerprint := v.bucket(b.algorithm, -b.toWall(ahead), new(bucketParts)), v.Key.fingerprint()
 	s := b.shard(fingerprint)
 	s.Lock()
 	defer s.Unlock()
-	e := s.find(fingerprint)
-	if b.algorithm == FixedWindow {
-		saved.extra = 0
+	if saved.idle(now) || s.changed[v.Key].reset {
+		return true
 	}
+	e := s.find(fingerprint)
 	switch {
 	case e != nil:
-		saved.add(now, b.bucket(s, e))
-		s.noteChange(v.Key)
+		if b.noteChange(s, v.Key, change{}); included {
+			return true
+		}
+		meanwhile := b.bucket(s, e).saved(v.Key, 0)
+		if !saved.add(now, meanwhile.bucket(b.algorithm, 0, new(bucketParts)), MaxEvents) {
+			return true
+		}
 	case b.claim():
 		e = b.insert(s, fingerprint)
 	case b.algorithm == FixedWindow && b.claimSpare():
-		e, saved.extra = b.insert(s, fingerprint), isSpare
+		e = b.insert(s, fingerprint)
+		e.extra = isSpare
 	default:
 		return false
 	}
+	if b.algorithm == FixedWindow {
+		saved.extra = e.extra
+	}
 	saved.setProtectedUntil(e.protectedUntil())
-	*e = *saved.entry
+	*e, s.keys = *saved.entry, append(s.keys, v.Key)
 	k := b.bucket(s, e)
 	if k.setOthers(saved.others()); k.log != nil {
 		before := k.logged()
@@ -179,26 +238,48 @@ func (b *Buckets) Restore(now, ahead int64, v *Saved) bool {
 	return true
 }
 
-// add spends now what another bucket has in use.
-func (b bucket) add(now int64, other bucket) {
-	if other.idle(now) {
-		return
+// add spends now what a later bucket has spent, as far as that still counts there, or
+// refunds a negative amount. It returns false instead if the later bucket has as much as the sum.
+func (b bucket) add(now int64, later bucket, spent int64) bool {
+	used, laterUsed := b.largestUse(now), later.largestUse(now)
+	switch spent = min(spent, laterUsed); {
+	case used == 0 || used+spent <= laterUsed:
+		return false
+	case b.algorithm == FixedWindow:
+		b.fixedAdd(now, later, spent)
+	case spent < 0:
+		refund := Charge{Cost: -spent}
+		refund.Receipt.At = now
+		b.takeBack(now, &refund)
+	case b.algorithm == PacedWindow:
+		b.spendInOthers(now, spent)
+		b.windowSpend(spent) // its pace is not known
+	default:
+		r := b.widestRate()
+		b.spendInOthers(now, spent)
+		b.spend(now, &Charge{Cost: spent}, r, b.advance(now, r))
 	}
-	if b.algorithm == FixedWindow {
-		b.fixedAdd(now, other)
-		return
-	}
-	// The rate is not known here. The largest lets no window drop a count.
-	r := rate{events: MaxEvents, window: b.window(), size: MaxEvents}
+	return true
+}
+
+// widestRate stands in for a rate that is not known. It lets no window drop a count.
+func (b bucket) widestRate() rate {
 	if b.algorithm == TokenBucket {
-		r.events = int64(b.extra)
+		return rate{events: int64(b.extra), window: b.window(), size: MaxEvents}
 	}
-	cost := other.advance(now, r)
-	for _, e := range other.others() {
-		cost = max(cost, int64(e.count))
+	return rate{events: MaxEvents, window: b.window(), size: MaxEvents}
+}
+
+// largestUse moves the bucket to now, and returns the most that any of its windows has in use.
+func (b bucket) largestUse(now int64) (used int64) {
+	if b.algorithm == FixedWindow {
+		return b.fixedLargest(now)
+	} else if b.idle(now) {
+		return 0
 	}
-	b.spendInOthers(now, cost)
-	b.spend(now, &Charge{Cost: cost}, r, b.advance(now, r))
+	used = b.advance(now, b.widestRate())
+	b.changeOthers(now, func(_ bucket, other int64) { used = max(used, other) })
+	return used
 }
 
 // Holds reports whether the table has an entry for a key.

@@ -39,8 +39,11 @@ type shard struct {
 	// logs holds the events of a SlidingLog, by fingerprint.
 	logs map[uint64]*eventLog
 	// changed holds the keys that [Buckets.Changes] will return.
-	changed map[Key]struct{}
-	others  otherCounts
+	changed map[Key]change
+	// keys has those that were saved or restored, since an entry has only a fingerprint.
+	// Some may be gone or repeated. It is not under the lock: only the saver uses it.
+	keys   []Key
+	others otherCounts
 }
 
 func tagOf(fingerprint uint64) uint64 { return max(fingerprint&0xff, 1) }

@@ -1,204 +1,169 @@
-// Package persist keeps a limiter's counts in storage, so that they survive a
-// restart. Each save adds a file of the keys that have changed, so it costs what
-// the traffic does and not what the table holds. A crash loses what came after it.
+// Package persist keeps limiters' counts in Caddy's storage, so that they survive a
+// restart. A crash loses what came after the last save.
+//
+// Processes that share a storage each count by themselves. A record says what its
+// writer has spent since its last one, so one that starts has the usage of all.
 package persist
 
 import (
 	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"log/slog"
+	"path"
+	"regexp"
 	"slices"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/internal/throttle"
 )
 
 const (
-	// Interval is the time between saves.
-	Interval = 2 * time.Second
-	// restoreTimeout bounds how long the first requests wait for the storage.
-	restoreTimeout = 5 * time.Second
-	saveTimeout    = 30 * time.Second
+	countsFolder = "guard/counts"
+	saveEvery    = 2 * time.Second
+	cleanEvery   = time.Hour
 )
 
-// Keeper is shared by the configs that have one limiter. They share its table
-// too, unless max_keys has changed. The zero value is ready for use.
-type Keeper struct {
+// Folder has the tables of one limiter's identity. The zero value is ready for use.
+type Folder struct {
 	mu     sync.Mutex
 	tables []*Table
-	folder folder
-	// location is that of the storage which folder describes.
-	location string
-	problem  atomic.Pointer[string]
 }
 
-// Table is a table of buckets that a [Keeper] saves.
-type Table struct {
-	keeper  *Keeper
-	buckets *limit.Buckets
-	// tried is set after the first attempt to restore, and restored after success.
-	tried    atomic.Bool
-	restored bool
-	// inUse means that it counted before it was kept, so its counts are the newer ones.
-	inUse bool
+// Keep changes nothing until the table is restored. The hash of the identity names
+// the folder, and so is part of the stored format.
+func (f *Folder) Keep(identity string, buckets *limit.Buckets) *Table {
+	t := &Table{buckets: buckets, folder: f, key: fmt.Sprintf("%s/%.10x", countsFolder, sha256.Sum256([]byte(identity)))}
+	t.log = durable.NewLog(t.key, format, contents{t})
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.tables = append(f.tables, t)
+	return t
 }
 
-// Place is one config's storage and log.
-type Place struct {
-	Storage Storage
-	Log     *slog.Logger
-}
-
-// Keep changes nothing until the table is restored.
-func (k *Keeper) Keep(buckets *limit.Buckets) *Table { return &Table{keeper: k, buckets: buckets} }
-
-// Restore reads the saved counts, the first time that it is called. If that
-// fails the limiter serves without them, and [Table.Save] tries again.
-func (t *Table) Restore(at Place) {
-	if !t.tried.Load() {
-		t.restoreOnce(at)
+// flush lets a new table start with all that the ones before it have counted.
+func (f *Folder) flush() {
+	f.mu.Lock()
+	tables := slices.Clone(f.tables)
+	f.mu.Unlock()
+	for _, t := range tables {
+		if t.restored.Load() {
+			t.log.Flush(false)
+		}
 	}
-}
-
-func (t *Table) restoreOnce(at Place) {
-	k := t.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if t.tried.Load() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), restoreTimeout)
-	defer cancel()
-	t.inUse = t.buckets.Len() > 0
-	t.buckets.TrackChanges(true)
-	k.tables = append(k.tables, t)
-	k.report(at, k.sync(ctx, at))
-	t.tried.Store(true)
-}
-
-// Save writes what has changed.
-func (t *Table) Save(at Place) {
-	k := t.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if !t.tried.Load() {
-		return
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), saveTimeout)
-	defer cancel()
-	err := k.sync(ctx, at)
-	if err == nil {
-		err = k.folder.tidy(ctx, at.Storage, t.needed)
-	}
-	k.report(at, err)
 }
 
 // Close ends the saving.
 func (t *Table) Close() {
-	k := t.keeper
-	k.mu.Lock()
-	defer k.mu.Unlock()
 	t.buckets.TrackChanges(false)
-	k.tables = slices.DeleteFunc(k.tables, func(other *Table) bool { return other == t })
+	t.folder.mu.Lock()
+	defer t.folder.mu.Unlock()
+	t.folder.tables = slices.DeleteFunc(t.folder.tables, func(other *Table) bool { return other == t })
 }
 
-// Problem says why counts are not being kept, or is empty.
-func (t *Table) Problem() string {
-	if problem := t.keeper.problem.Load(); problem != nil {
-		return *problem
+// Kept is a table in one config's storage.
+type Kept struct {
+	*Table
+	At *durable.Place
+}
+
+// Tables are those of a limiter or of a config.
+type Tables []Kept
+
+// Restore reads the saved counts, the first time that it is called. If that fails
+// or takes long, the limiter serves without them, and they are added when they come.
+func (tables Tables) Restore() {
+	for _, t := range tables {
+		t.tracked.Do(func() {
+			t.logger, t.inUse = t.At.Log, t.buckets.Len() > 0
+			t.buckets.TrackChanges(true)
+		})
+		t.log.Restore(t.At)
+	}
+}
+
+// Problem says why counts would not survive a restart, or is empty.
+func (tables Tables) Problem() string {
+	for _, t := range tables {
+		if problem := t.log.Problem(); problem != "" {
+			return strings.ToUpper(problem[:1]) + problem[1:] + "."
+		}
 	}
 	return ""
 }
 
-func (k *Keeper) report(at Place, err error) {
-	problem := k.folder.damage
-	if err != nil {
-		problem = fmt.Sprintf("Counts cannot be kept in %s: %v. Limits still apply, but a restart would lose counts: repair the storage.", at.Storage.Location(), err)
+// begin works on all tables at once, so that their waits do not add up.
+func (tables Tables) begin(work func(Kept)) (wait func()) {
+	var working sync.WaitGroup
+	for _, t := range tables {
+		working.Go(func() { work(t) })
 	}
-	switch old := k.problem.Swap(&problem); {
-	case problem != "" && (old == nil || *old == ""):
-		at.Log.Error("counts are not being kept", "condition", "CountsNotSaved", "detail", problem)
-	case problem == "" && old != nil && *old != "":
-		at.Log.Info("counts are being kept again")
+	return working.Wait
+}
+
+// BeginRestore is [Tables.Restore] in the background.
+func (tables Tables) BeginRestore() (wait func()) {
+	return tables.begin(func(t Kept) { Tables{t}.Restore() })
+}
+
+// Flush saves what has changed.
+func (tables Tables) Flush() { tables.begin(func(t Kept) { t.log.Flush(false) })() }
+
+// Run saves until ctx ends, and then once more.
+func (tables Tables) Run(ctx context.Context) {
+	for _, t := range tables {
+		t.log.MoveTo(t.At)
+	}
+	for len(tables) > 0 && ctx.Err() == nil {
+		for _, t := range tables {
+			t.log.Tend(ctx)
+		}
+		pause(ctx)
+	}
+	tables.begin(func(t Kept) { t.log.Flush(true) })()
+}
+
+func pause(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(saveEvery):
+	}
+	return ctx.Err() == nil
+}
+
+// Clean deletes the folders that limiters have left behind, soon and then every hour
+// until ctx ends. pace outlives the config, so that reloads do not each search the storage.
+func (tables Tables) Clean(ctx context.Context, storage *durable.Storage, pace *throttle.Throttle, log *slog.Logger) {
+	for pause(ctx) {
+		if !pace.Once(clock.Now(), cleanEvery) {
+			continue
+		}
+		// No count is at risk, and a limiter reports a storage that fails it.
+		if err := tables.clean(ctx, storage, time.Now().UnixMicro()); err != nil {
+			log.Debug("the counts of removed limiters could not be cleared away", "error", err.Error())
+		}
 	}
 }
 
-// sync goes through the tables oldest first, so that a new one starts with all
-// that the one before it has counted.
-func (k *Keeper) sync(ctx context.Context, at Place) error {
-	if location := at.Storage.Location(); location != k.location {
-		k.location, k.folder.weights = location, map[string]int{}
-	}
-	for _, t := range k.tables {
-		// Saving first would replace a month's count by that of a few seconds.
-		if !t.restored {
-			if err := t.restore(ctx, at); err != nil {
-				return err
-			}
-		}
-		if err := t.save(ctx, at.Storage); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (t *Table) restore(ctx context.Context, at Place) error {
-	records, err := t.keeper.folder.readAll(ctx, at.Storage)
-	if err != nil {
-		return err
-	}
-	records = t.needed(records)
-	now, ahead, leftOut := clock.Now(), clock.Skew().Microseconds(), 0
-	for i := range records {
-		if key := records[i].Counts.Key; t.inUse && t.buckets.Holds(key) {
-			t.buckets.NoteChange(key)
-		} else if !t.buckets.Restore(now, ahead, &records[i].Counts) {
-			leftOut++
-		}
-	}
-	if leftOut > 0 {
-		at.Log.Warn("more keys were saved than fit, so those that used least start again: raise max_keys", "keys", leftOut)
-	}
-	t.keeper.folder.noteLive(records)
-	t.restored = true
-	return nil
-}
-
-func (t *Table) save(ctx context.Context, storage Storage) error {
-	f := &t.keeper.folder
-	changes := t.buckets.Changes(clock.Skew().Microseconds())
-	f.latest = max(f.latest+1, time.Now().UnixMicro())
-	records := make([]record, len(changes))
-	for i := range changes {
-		records[i] = record{f.latest, changes[i], t.buckets.Algorithm()}
-	}
-	err := f.write(ctx, storage, records)
-	if err != nil {
-		for i := range changes {
-			t.buckets.NoteChange(changes[i].Key)
+// clean deletes a folder only once nothing in it counts any more, since a limiter
+// that is not in this config may be in another node's, or come back.
+func (tables Tables) clean(ctx context.Context, storage *durable.Storage, wall int64) error {
+	names, err := storage.Folders(ctx, countsFolder)
+	for _, name := range names {
+		if key := path.Join(countsFolder, name); !slices.ContainsFunc(tables, func(t Kept) bool { return t.key == key }) && folderName.MatchString(name) {
+			err = errors.Join(err, durable.DeleteIfEnded(ctx, storage, key, format, func(r record) bool {
+				u, _ := r.update() // the format has checked it
+				return u.Ended(u.algorithm, wall)
+			}))
 		}
 	}
 	return err
 }
 
-// needed sorts records by how much they matter, and drops those that have ended.
-// Of keys that the table does not hold,
-// which are another node's or were evicted, it keeps as many as would fill two.
-func (t *Table) needed(records []record) []record {
-	slices.SortFunc(records, func(a, b record) int { return limit.KeepFirst(t.buckets.Algorithm(), &a.Counts, &b.Counts) })
-	wall, room := time.Now().UnixMicro(), 2*t.buckets.MaxKeys()+16
-	return slices.DeleteFunc(records, func(r record) bool {
-		if r.Counts.Ended(t.buckets.Algorithm(), wall) {
-			return true
-		}
-		if t.buckets.Holds(r.Counts.Key) {
-			return false
-		}
-		room--
-		return room < 0
-	})
-}
+var folderName = regexp.MustCompile(`^[0-9a-f]{20}$`)
