@@ -62,6 +62,8 @@ var (
 		"A database's build time, or else when a file was modified or a URL last confirmed. 0 without data.", "source")
 	sourceStale = newMetric(prometheus.GaugeValue, "caddy_guard_source_stale",
 		"1 while the data is older than its max_age.", "source")
+	sourceHeld = newMetric(prometheus.GaugeValue, "caddy_guard_source_held",
+		"1 while an answer that looks wrong is held, and the last good data serves.", "source")
 	storeUp = newMetric(prometheus.GaugeValue, "caddy_guard_store_up",
 		"1 while the store answers.", "store")
 	secretStored = newMetric(prometheus.GaugeValue, "caddy_guard_challenge_secret_stored",
@@ -152,6 +154,7 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 		send(sourceEntries, float64(s.Entries), s.Path)
 		send(sourceTimestamp, float64(max(s.Timestamp.Unix(), 0)), s.Path)
 		send(sourceStale, oneIf(s.Stale), s.Path)
+		send(sourceHeld, oneIf(s.Held), s.Path)
 	}
 	if m.SecretStored != nil {
 		send(secretStored, oneIf(*m.SecretStored))

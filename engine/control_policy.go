@@ -62,8 +62,8 @@ func (p *Policy) trouble(now int64) control.Trouble {
 	if cause := p.storeDown(); cause != "" {
 		return control.Trouble{Condition: control.ConditionStoreDown, Message: cause}
 	}
-	if cause := p.missingSource(); cause != "" {
-		return control.Trouble{Condition: control.ConditionSourceMissing, Message: cause}
+	if trouble := p.sourceTrouble(); trouble != (control.Trouble{}) {
+		return trouble
 	}
 	if cause := p.hiddenIP(now); cause != "" {
 		return control.Trouble{Condition: control.ConditionClientIPHidden, Message: cause}

@@ -243,6 +243,7 @@ func (c IPACL) build(e *Engine, p *Policy) error {
 		SkipBadLines:   c.SkipBadLines,
 		Select:         c.Select,
 		ExemptsPrivate: slices.ContainsFunc(splitEntries(c.Exempt), func(entry string) bool { return entry == "private" || entry == privateRanges }),
+		IsProxy:        e.host.IsProxy,
 		Watch:          c.settings(),
 	}
 	remotes := &remotes{Fetch: c.Fetch, engine: e}

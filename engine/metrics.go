@@ -74,7 +74,7 @@ type SourceState struct {
 	Path                string
 	Entries             int
 	Timestamp           time.Time
-	Stale               bool
+	Stale, Held         bool
 	Successes, Failures uint64
 }
 
@@ -118,7 +118,7 @@ func (e *Engine) Metrics(now time.Time) Metrics {
 	}
 	for _, file := range e.files.Status(now) {
 		m.Sources = append(m.Sources, SourceState{
-			file.Path, file.Entries, file.Timestamp, file.Stale, file.Counters.Successes.Load(), file.Counters.Failures.Load(),
+			file.Path, file.Entries, file.Timestamp, file.Stale, file.Held != "", file.Counters.Successes.Load(), file.Counters.Failures.Load(),
 		})
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.stores)) {

@@ -140,9 +140,19 @@ func (p *Policy) sources() (all, missing []string) {
 	return all, missing
 }
 
-// missingSource says what the policy does without its data, or "" if it has all of it.
-func (p *Policy) missingSource() string {
-	_, missing := p.sources()
+// sourceTrouble says what the policy does without its data, or without the latest.
+func (p *Policy) sourceTrouble() control.Trouble {
+	all, missing := p.sources()
+	if cause := p.missingSource(missing); cause != "" {
+		return control.Trouble{Condition: control.ConditionSourceMissing, Message: cause}
+	}
+	if cause := p.engine.files.Held(all); cause != "" {
+		return control.Trouble{Condition: control.ConditionSourceHeld, Message: cause}
+	}
+	return control.Trouble{}
+}
+
+func (p *Policy) missingSource(missing []string) string {
 	meanwhile := "its entries match no one"
 	if p.places != nil {
 		meanwhile = "it places no one"
@@ -171,5 +181,5 @@ func (e *Engine) Refresh(r RefreshRequest) (RefreshResult, error) {
 		}
 		names = append(names, "") // never nil, which means all
 	}
-	return control.Refreshed(e.files.Renew(context.Background(), names)), nil
+	return control.Refreshed(e.files.Renew(context.Background(), names, r.Accept)), nil
 }

@@ -277,11 +277,15 @@ func TestTrustedProxiesFollowAList(t *testing.T) {
 	for i := range 100 {
 		long += fmt.Sprintf("2001:db8:%x::1\n", i)
 	}
-	for _, list := range []string{long, "0.0.0.0/0\n"} {
-		p.publish("/ips", list)
-		wantRefresh(t, c, "cdn", "updated")
+	for _, answer := range [][2]string{{long, "updated"}, {"0.0.0.0/0\n", "failed"}, {long + "0.0.0.0/1\n", "held"}} {
+		p.publish("/ips", answer[0])
+		wantRefresh(t, c, "cdn", answer[1])
 		wantTrusted("127.0.0.3", "127.0.0.2")
 	}
+	o := operator{c, t}
+	o.wantCondition("cdn", "SourceHeld")
+	o.run("refresh --accept", "updated")
+	wantTrusted("127.0.0.3", "127.0.0.2")
 	c.WantLogs(1, `"level":"warn"`, "trusted proxies stay as they were")
 	c.WantLoadError(site("deny 192.0.2.1"), "Caddyfile:", `"cdn"`, "half or more")
 	c.WantLoadError(strings.Replace(site("allow private"), "ip_acl cdn\n", "ip_acl cnd\n", 1), "trusted_proxies", "cnd")

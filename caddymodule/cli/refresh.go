@@ -14,17 +14,22 @@ import (
 )
 
 func refreshCommand(o *options) *cobra.Command {
-	return &cobra.Command{
-		Use:   "refresh [<policy>]",
+	var accept bool
+	cmd := &cobra.Command{
+		Use:   "refresh [<policy>] [--accept]",
 		Short: "Fetches URLs and DNS names now",
 		Long: `Fetches the URLs and DNS names of one policy or locator, or of all, without
 waiting for their turn, and shows each result. It counts against a publisher's
-quota. A bad answer changes nothing, and makes the command fail.`,
+quota. A bad answer changes nothing, and makes the command fail.
+
+An answer that has shrunk or grown suspiciously is held, and the last good data
+keeps serving. --accept fetches the held sources again and takes their answers,
+unless they have since gone wrong in another way.`,
 		Example: `  caddy guard refresh
-  caddy guard refresh drop`,
+  caddy guard refresh drop --accept`,
 		Args: arguments(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			body, err := json.Marshal(engine.RefreshRequest{Policy: strings.Join(args, "")})
+			body, err := json.Marshal(engine.RefreshRequest{Policy: strings.Join(args, ""), Accept: accept})
 			if err != nil {
 				return err
 			}
@@ -37,6 +42,8 @@ quota. A bad answer changes nothing, and makes the command fail.`,
 			return err
 		},
 	}
+	cmd.Flags().BoolVar(&accept, "accept", false, "Take the answers that are held")
+	return cmd
 }
 
 func showRefresh(w io.Writer, result engine.RefreshResult) {

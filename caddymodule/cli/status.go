@@ -31,6 +31,7 @@ that refuse most.
   NoRoutes        It is attached nowhere
   StoreDown       Its store does not answer, so it follows on_store_error
   SourceMissing   An optional URL or DNS name has given no data yet
+  SourceHeld      A fetched list looks wrong, so the last good one serves
   ClientIPHidden  A proxy that Caddy does not trust hides the visitors
   TableFull       New keys have found no room in the last minute
   CountsNotSaved  A restart would lose the counts of a quota

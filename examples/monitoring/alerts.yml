@@ -29,11 +29,22 @@ groups:
           summary: "{{ $labels.source }} on {{ $labels.instance }} is older than its max_age"
           description: The old data still serves. Check the job that updates the file.
 
+      - alert: GuardSourceHeld
+        expr: caddy_guard_source_held == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} holds back a new {{ $labels.source }} that looks wrong"
+          description: The last good data still serves. `caddy guard status` says why, and `caddy guard refresh --accept` takes the new.
+
       - alert: GuardFileRejected
         expr: |
           increase(caddy_guard_source_reloads_total{result="failure"}[1h]) > 0
-          unless ignoring (result)
+          unless on (job, instance, source)
           increase(caddy_guard_source_reloads_total{result="success"}[1h]) > 0
+          unless on (job, instance, source)
+          caddy_guard_source_held == 1
         for: 5m
         labels:
           severity: warning

@@ -77,6 +77,25 @@ tests:
               summary: a could not load a new deny.txt
               description: The last good data still serves. Caddy's log has the cause.
 
+  - name: a held answer, which does not also count as a rejected file
+    interval: 1m
+    input_series:
+      - series: caddy_guard_source_held{instance="a", source="https://lists.example/drop"}
+        values: 0 1x10
+      - series: caddy_guard_source_reloads_total{instance="a", source="https://lists.example/drop", result="failure"}
+        values: 0 1x10
+    alert_rule_test:
+      - alertname: GuardSourceHeld
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, source: "https://lists.example/drop"}
+            exp_annotations:
+              summary: a holds back a new https://lists.example/drop that looks wrong
+              description: The last good data still serves. `caddy guard status` says why, and `caddy guard refresh --accept` takes the new.
+      - alertname: GuardFileRejected
+        eval_time: 8m
+        exp_alerts: []
+
   - name: half of all traffic refused, but not a small share, a quiet site or a trial
     interval: 1m
     input_series:

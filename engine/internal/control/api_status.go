@@ -44,6 +44,7 @@ const (
 	ConditionOff             Condition = "Off"
 	ConditionStoreDown       Condition = "StoreDown"
 	ConditionSourceMissing   Condition = "SourceMissing"
+	ConditionSourceHeld      Condition = "SourceHeld"
 	ConditionClientIPHidden  Condition = "ClientIPHidden"
 	ConditionSecretNotStored Condition = "SecretNotStored"
 	ConditionTableFull       Condition = "TableFull"
@@ -143,6 +144,8 @@ type FileStatus struct {
 	Error string `json:"error,omitempty"`
 	// Missing means that an optional source has no data yet.
 	Missing bool `json:"missing,omitempty"`
+	// Held means that an answer looked wrong, and waits to be accepted.
+	Held bool `json:"held,omitempty"`
 	// NextFetch is when a URL or DNS name is asked again.
 	NextFetch time.Time `json:"next_fetch,omitzero"`
 }

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/source"
@@ -10,6 +11,8 @@ import (
 type RefreshRequest struct {
 	// Policy names a policy or a locator. Unset, everything is fetched.
 	Policy string `json:"policy,omitempty"`
+	// Accept takes the answers that are held, or would be. If some sources are held, only those are fetched.
+	Accept bool `json:"accept,omitempty"`
 }
 
 // RefreshResult has one entry for each URL or DNS name that was asked.
@@ -20,7 +23,7 @@ type RefreshResult struct {
 // RefreshedSource is the state of a source after a fetch.
 type RefreshedSource struct {
 	FileStatus
-	// Result is "updated", "unchanged" or "failed".
+	// Result is "updated", "unchanged", "held" or "failed".
 	Result string `json:"result"`
 }
 
@@ -29,9 +32,12 @@ func Refreshed(renewals []source.Renewal) RefreshResult {
 	result := RefreshResult{Sources: []RefreshedSource{}}
 	for _, r := range renewals {
 		outcome := "unchanged"
-		if r.LastError != "" {
+		switch {
+		case r.LastError != "":
 			outcome = "failed"
-		} else if r.Changed {
+		case r.Held != "":
+			outcome = "held"
+		case r.Changed:
 			outcome = "updated"
 		}
 		result.Sources = append(result.Sources, RefreshedSource{fileStatus(r.Status, time.Now()), outcome})
@@ -40,7 +46,9 @@ func Refreshed(renewals []source.Renewal) RefreshResult {
 }
 
 func fileStatus(s source.Status, now time.Time) FileStatus {
-	status := FileStatus{Path: s.Path, Entries: s.Entries, Timestamp: s.Timestamp.UTC(), Stale: s.Stale, Error: s.LastError, Missing: s.Missing}
+	status := FileStatus{
+		Path: s.Path, Entries: s.Entries, Timestamp: s.Timestamp.UTC(), Stale: s.Stale, Error: cmp.Or(s.LastError, s.Held), Missing: s.Missing, Held: s.Held != "",
+	}
 	if !s.Timestamp.IsZero() {
 		status.AgeSeconds = max(int64(now.Sub(s.Timestamp)/time.Second), 0)
 	}

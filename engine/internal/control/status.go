@@ -125,8 +125,8 @@ func (p policy) condition(view overview, state *State) (Condition, string) {
 	}
 	if !p.Attached {
 		switch {
-		case (p.NamesProxies || view.exempting[p.Name]) && state.Trouble.Condition == ConditionSourceMissing:
-			return ConditionSourceMissing, state.Trouble.Message
+		case (p.NamesProxies || view.exempting[p.Name]) && slices.Contains([]Condition{ConditionSourceMissing, ConditionSourceHeld}, state.Trouble.Condition):
+			return state.Trouble.Condition, state.Trouble.Message
 		case p.NamesProxies:
 			return ConditionEnforcing, "It guards no route itself, and says which proxies are trusted."
 		case view.exempting[p.Name]:

@@ -120,7 +120,7 @@ func TestStoredCopyThatTheOptionsRefuseIsNotFetchedAgain(t *testing.T) {
 	w := newWorld(t)
 	w.started()
 	n := w.node("https://lists.example/a", nil)
-	n.job.Accept = func([]byte) error { return io.ErrUnexpectedEOF }
+	n.job.Accept = func([]byte, bool) error { return io.ErrUnexpectedEOF }
 	w.wantError(n.start(), "this is the stored copy")
 	w.started().want("one\n", 1)
 }
@@ -280,6 +280,9 @@ func TestSlowAnswersEnd(t *testing.T) {
 	}
 }
 
+// These values of last make [resolverOf] answer that there is no such name, and with 0.0.0.0.
+const deletedName, blockedName = 254, 255
+
 // resolverOf answers every query for an IPv4 address from *last, over a pipe. 0 is a failure.
 func resolverOf(last *byte) *net.Resolver {
 	return &net.Resolver{PreferGo: true, StrictErrors: true, Dial: func(context.Context, string, string) (net.Conn, error) {
@@ -294,9 +297,15 @@ func resolverOf(last *byte) *net.Resolver {
 			m.Response, m.RecursionAvailable = true, true
 			if q := m.Questions[0]; last == 0 {
 				m.RCode = dnsmessage.RCodeServerFailure
+			} else if last == deletedName {
+				m.RCode = dnsmessage.RCodeNameError
 			} else if q.Type == dnsmessage.TypeA {
+				address := [4]byte{192, 0, 2, last}
+				if last == blockedName {
+					address = [4]byte{}
+				}
 				m.Answers = []dnsmessage.Resource{{
-					Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}, Body: &dnsmessage.AResource{A: [4]byte{192, 0, 2, last}},
+					Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}, Body: &dnsmessage.AResource{A: address},
 				}}
 			}
 			packet, _ = m.Pack()
@@ -325,4 +334,20 @@ func TestHostIsFollowedAndKeptThroughAnOutage(t *testing.T) {
 	_, err := n.renew()
 	w.wantError(err, "home.example.: the DNS lookup failed")
 	start().want("192.0.2.2\n", 0)
+}
+
+func TestADeletedNameLosesItsAddresses(t *testing.T) {
+	w, last := newWorld(t), byte(1)
+	n := w.node("https://unused.example", nil)
+	n.job.Request, n.job.Network.Resolver = Host("home.example."), resolverOf(&last)
+	_ = n.start()
+	last = blockedName
+	_, err := n.renew()
+	w.wantError(err, "resolver blocks it")
+	n.want("192.0.2.1\n", 0)
+	last = deletedName
+	_, _ = n.renew()
+	n.want("", 0)
+	_, err = n.renew()
+	w.wantError(err, "no such host")
 }

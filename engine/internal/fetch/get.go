@@ -58,7 +58,7 @@ type answer struct {
 
 func (j *Job) get(ctx context.Context, have Copy, now time.Time) (answer, error) {
 	if j.host != "" {
-		return j.lookUp(ctx)
+		return j.lookUp(ctx, have)
 	}
 	from, room := j.urlAt(now), roomFor(have.Size)
 	a, err := j.download(ctx, from, have, room, now)
@@ -77,12 +77,20 @@ func (j *Job) get(ctx context.Context, have Copy, now time.Time) (answer, error)
 // roomFor is how much to keep of an answer that states no length, given the size of an earlier one.
 func roomFor(earlier int64) int64 { return max(bounded.UsualRoom, earlier+earlier/4) }
 
-func (j *Job) lookUp(ctx context.Context) (a answer, err error) {
+func (j *Job) lookUp(ctx context.Context, have Copy) (a answer, err error) {
 	ctx, cancel := context.WithTimeout(ctx, silence)
 	defer cancel()
 	addrs, err := j.network().Resolver.LookupNetIP(ctx, "ip", j.host)
+	// A name that has been deleted must not keep its addresses for ever, so that counts as an answer.
+	if cause, ok := errors.AsType[*net.DNSError](err); ok && cause.IsNotFound && have.Sum != "" && have.Sum != checksum(nil) {
+		return a, nil
+	}
 	if err != nil {
 		return a, fmt.Errorf("%w; check the name", withoutAddresses(err))
+	}
+	addrs = slices.DeleteFunc(addrs, func(addr netip.Addr) bool { return addr.Unmap().IsUnspecified() })
+	if len(addrs) == 0 {
+		return a, errors.New("the name's only address is 0.0.0.0 or ::; check whether your resolver blocks it")
 	}
 	slices.SortFunc(addrs, netip.Addr.Compare)
 	for _, addr := range addrs {

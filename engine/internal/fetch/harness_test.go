@@ -97,7 +97,7 @@ func (w *world) fail(status int, retryAfter string) {
 	}
 }
 
-// node is one process. It refuses a body that starts with "bad".
+// node is one process. It refuses a body that starts with "bad", and doubts one that starts with "shrunk" or "grown".
 type node struct {
 	*world
 	job     Job
@@ -113,7 +113,10 @@ func (w *world) node(url string, header http.Header) *node {
 	}
 	n := &node{world: w}
 	n.job = Job{Request: request, Storage: &w.storage, Network: &Network{Transport: w}, MaxBytes: 64, Refresh: refresh}
-	n.job.Accept = func(body []byte) error {
+	n.job.Accept = func(body []byte, trusted bool) error {
+		if word, _, _ := strings.Cut(string(body), " "); !trusted && (word == "shrunk" || word == "grown") {
+			return Doubt{Reason: "it has " + word, Passes: word == "shrunk"}
+		}
 		if bytes.HasPrefix(body, []byte("bad")) {
 			return errors.New("cannot read " + string(body))
 		}

@@ -37,6 +37,8 @@ type Attempt struct {
 	RetryAfter time.Time `json:"retry_after,omitzero"`
 	// Options is the checksum of [Job.Options], if a failed attempt had an answer.
 	Options string `json:"options,omitempty"`
+	// Held lasts through failures, until an answer is accepted.
+	Held Hold `json:"held,omitzero"`
 	// Jitter, from 0 to 1, stretches the wait for the next attempt by up to a tenth.
 	Jitter float64 `json:"jitter,omitempty"`
 }
@@ -75,6 +77,9 @@ func (s State) Due(refresh time.Duration) time.Time {
 	if s.Failures > 0 {
 		due = latest(due, after(s.Tried, min(first<<min(s.Failures-1, 20), last)))
 	}
+	if ends := latest(s.Held.ends(), s.Tried.Add(shortestGap)); s.Held.Active() && s.Tried.Before(s.Held.ends()) && ends.Before(due) {
+		due = ends
+	}
 	return latest(due, s.RetryAfter)
 }
 
@@ -92,8 +97,11 @@ type Job struct {
 	Network  *Network // nil: the system's
 	MaxBytes int64
 	Refresh  time.Duration
-	// Accept puts an answer to use, or says why it cannot be used.
-	Accept func(body []byte) error
+	// Accept puts an answer to use, or says why it cannot be used. It returns no [Doubt]
+	// of an answer that is trusted: a stored copy, or one whose hold has ended.
+	Accept func(body []byte, trusted bool) error
+	// Overrule ends a hold at the operator's word.
+	Overrule bool
 	// Options names what decides whether Accept takes an answer.
 	Options string
 	// Brief waits no longer than Patience for the publisher, or for a node that is
@@ -122,11 +130,12 @@ func (j *Job) Start(ctx context.Context, now time.Time) (State, error) {
 	switch {
 	case found && err == nil:
 		return state, nil
-	case found && now.Before(state.Due(j.Refresh)):
+	case found && !errors.Is(err, ErrHarmful) && now.Before(state.Due(j.Refresh)):
 		// The options are at fault, most likely, and another download would not help.
 		return State{}, fmt.Errorf("%w (this is the stored copy, which is next renewed at %s)", j.failure(err), clockTime(state.Due(j.Refresh)))
 	}
 	state = State{Attempt: stored.Attempt}
+	state.Held = Hold{}
 	if now.Before(state.RetryAfter) {
 		return state, fmt.Errorf("%s (it asked not to be tried before %s)", state.Error, clockTime(state.RetryAfter))
 	}
@@ -162,12 +171,22 @@ func (j *Job) adoptCopy(ctx context.Context, stored State, now time.Time) (state
 	if state.Confirmed.After(now.Add(clockSkew)) {
 		state.Confirmed, state.Tried = now.Add(-j.Refresh), time.Time{}
 	}
-	return state, true, j.Accept(body)
+	return state, true, j.Accept(body, true)
 }
 
 // Renew fetches, unless another node has done so since state. With force it fetches even then.
 func (j *Job) Renew(ctx context.Context, state State, now time.Time, force bool) (State, error) {
 	return j.update(ctx, state, now, func(shared State) bool { return force || !now.Before(shared.Due(j.Refresh)) })
+}
+
+// Follow takes over an answer that another node has accepted since state. It asks only the storage.
+func (j *Job) Follow(ctx context.Context, state State, now time.Time) (State, error) {
+	stored := j.loadState(ctx, now)
+	if !stored.Confirmed.After(state.Confirmed) || !stored.Tried.After(state.Tried) {
+		return state, nil
+	}
+	state = j.catchUp(ctx, state, stored, now)
+	return state, state.err()
 }
 
 // update takes over what others have stored since state, and then fetches if that is still needed.
@@ -191,7 +210,7 @@ func (j *Job) update(ctx context.Context, state State, now time.Time, needed fun
 	}
 
 	// Written first, so that a process that dies of the download does not repeat it at once.
-	attempt := Attempt{Tried: now.Round(0), Failures: state.Failures + 1, Error: state.Error, Jitter: rand.Float64()}
+	attempt := Attempt{Tried: now.Round(0), Failures: state.Failures + 1, Error: state.Error, Held: state.Held, Jitter: rand.Float64()}
 	j.storeState(ctx, State{stored.Copy, attempt})
 	have := state.Copy
 	if j.sharesState() && stored.Sum != have.Sum { // the storage needs the whole answer
@@ -201,12 +220,17 @@ func (j *Job) update(ctx context.Context, state State, now time.Time, needed fun
 	if ctx.Err() != nil && err != nil {
 		return State{state.Copy, attempt}, ctx.Err()
 	}
-	c := state.Copy
+	c, hold := state.Copy, Hold{}
 	if err == nil && a.status != http.StatusNotModified {
 		c = Copy{Sum: checksum(a.body), ETag: a.etag, LastModified: a.lastModified, EndsLine: endsLine(a.body), Size: a.size}
 		if c.Sum != state.Sum {
-			err = j.Accept(a.body)
+			hold, err = j.offer(a.body, state, attempt.Tried)
 		}
+	}
+	if hold.Active() {
+		attempt.Held, attempt.Error, attempt.Spent = hold, "", true
+		j.storeState(ctx, State{stored.Copy, attempt})
+		return State{state.Copy, attempt}, nil
 	}
 	if err != nil {
 		attempt.Error, attempt.Spent, attempt.RetryAfter = j.failure(err).Error(), a.status == http.StatusOK, a.retryAfter

@@ -3,6 +3,7 @@ package geo
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"net/netip"
 	"slices"
 	"strings"
@@ -53,7 +54,14 @@ func OpenGeofeed(files *source.Set, o GeofeedOptions) (*Geofeed, error) {
 			Parse: func(path string, data []byte) (*feed, source.Info, error) {
 				return compileFeed(path, data, maxGeofeedEntries)
 			},
-			Empty: func() *feed { return newFeedBuilder().feed() },
+			Empty:  func() *feed { return newFeedBuilder().feed() },
+			Listed: (*feed).placed,
+			VetDownload: func(old, answer *feed) error {
+				if old.serves != 0 && answer.serves == 0 {
+					return errors.New("the answer places no one, so it may be an error that names an address")
+				}
+				return nil
+			},
 			Vet: func(old, replacement *feed) error {
 				if old.entries > 0 && replacement.entries == 0 {
 					return fmt.Errorf("%s: the geofeed lost every entry; restore it, or reload the config to accept an empty one", at.Path)
@@ -121,6 +129,17 @@ type claim struct {
 }
 
 func (f *feed) find(addr netip.Addr) *claim { return &f.claims[f.table.Lookup(addr)] }
+
+// placed yields the addresses that have a location.
+func (f *feed) placed() iter.Seq[iprange.Range] {
+	return func(yield func(iprange.Range) bool) {
+		for r, number := range f.table.All() {
+			if f.claims[number].Placed() && !yield(r) {
+				return
+			}
+		}
+	}
+}
 
 // feedBuilder collects rows. The first row for a prefix stands.
 type feedBuilder struct {

@@ -18,6 +18,7 @@ type collector struct {
 	entries  *iprange.Builder
 	selected []string
 	warnings []string
+	glimpse  glimpse
 
 	badLines int
 	firstBad error

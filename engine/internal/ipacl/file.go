@@ -29,6 +29,7 @@ type fileOptions struct {
 type parsedList struct {
 	entries  *iprange.Builder // each value is a line number
 	selected []string         // the selectors that found something in it
+	glimpse                   // of the last member of an archive
 }
 
 func (o fileOptions) format() source.Format[parsedList] {
@@ -37,6 +38,8 @@ func (o fileOptions) format() source.Format[parsedList] {
 		MaxBytes:        maxFileBytes,
 		Parse:           o.parse,
 		Empty:           func() *parsedList { return &parsedList{entries: new(iprange.Builder)} },
+		Listed:          (*parsedList).listed,
+		VetDownload:     vetDownload,
 		EmptyAfterGrace: true,
 		EditedByHand:    true,
 	}
@@ -72,6 +75,7 @@ func (o fileOptions) parse(name string, data []byte) (*parsedList, source.Info, 
 			return nil, source.Info{}, err
 		}
 		file.selected, warnings = append(file.selected, c.selected...), append(warnings, c.warnings...)
+		file.glimpse = c.glimpse
 		if file.entries == nil {
 			file.entries = c.entries
 		} else {
@@ -93,6 +97,7 @@ func (c *collector) read(data []byte) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.path, err)
 	}
+	c.glimpse = glimpseOf(text)
 	if document, ok := findJSON(text); ok {
 		err = readJSON(document, strings.Count(text[:len(text)-len(document)], "\n"), c)
 	} else {

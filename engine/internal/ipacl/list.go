@@ -48,7 +48,9 @@ type Options struct {
 	// ExemptsPrivate says that private clients never reach the list, so a
 	// deny file that covers them is no cause for a warning.
 	ExemptsPrivate bool
-	Watch          source.Watch
+	// IsProxy, if set, reports a trusted proxy, which no downloaded entry denies.
+	IsProxy func(netip.Addr) bool
+	Watch   source.Watch
 }
 
 // List is a compiled access list. It is safe for concurrent use.
@@ -76,6 +78,8 @@ type part struct {
 	source *source.File[parsedList] // nil inline
 	// namedBefore says that an earlier list of the config has the file too.
 	namedBefore bool
+	// spares is set for a downloaded deny list, which says nothing of private addresses and trusted proxies.
+	spares bool
 }
 
 // compiled is one consistent state of every rule. The low bit of a table value
@@ -86,6 +90,8 @@ type compiled struct {
 	// overlay, if set, holds some of the parts and gives table's values their meaning.
 	overlay *overlay
 	parts   []part
+	// spared, if some part spares, is the list with those parts left empty.
+	spared *compiled
 }
 
 // New compiles a list and logs what is suspect about it. Identical options give
@@ -132,7 +138,10 @@ func (l *List) addRule(files *source.Set, position int, rule Rule) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", rule.option(), err)
 	}
-	l.parts = append(l.parts, part{rule: position, allow: rule.Allow, option: rule.option(), file: cmp.Or(rule.File, file.Name()), source: file, namedBefore: file.Users() > 1})
+	l.parts = append(l.parts, part{
+		rule: position, allow: rule.Allow, option: rule.option(), file: cmp.Or(rule.File, file.Name()), source: file, namedBefore: file.Users() > 1,
+		spares: !rule.Allow && at.IsRemote() && !rule.Remote.IsHost(),
+	})
 	return nil
 }
 
@@ -165,15 +174,14 @@ func (l *List) refresh() {
 }
 
 func (l *List) compile() {
-	c := &compiled{parts: slices.Clone(l.parts)}
-	for i, p := range c.parts {
+	parts := slices.Clone(l.parts)
+	for i, p := range parts {
 		if p.source != nil {
-			c.parts[i].entries = p.source.Current().entries
+			parts[i].entries = p.source.Current().entries
 		}
 	}
-	if c.overlay, c.table = l.compileOverlay(c.parts); c.overlay == nil {
-		c.table = l.tableOf(c.parts).Screened()
-	}
+	c := l.compileParts(parts)
+	c.spared = l.compileSpared(parts)
 	reloaded := l.current.Swap(c) != nil
 
 	before := l.warnings
@@ -186,6 +194,15 @@ func (l *List) compile() {
 	for _, follow := range l.followers {
 		follow()
 	}
+}
+
+func (l *List) compileParts(parts []part) *compiled {
+	c := &compiled{parts: parts}
+	c.overlay, c.table = l.compileOverlay(parts)
+	if c.overlay == nil {
+		c.table = l.tableOf(parts).Screened()
+	}
+	return c
 }
 
 func (l *List) tableOf(parts []part) *iprange.Table {
@@ -232,10 +249,10 @@ func flatten(b *iprange.Builder, ordered bool) *iprange.Table {
 func (l *List) Allows(addr netip.Addr) bool {
 	c := l.current.Load()
 	if c.overlay != nil {
-		return c.allows(addr, l.options.DefaultAllow)
+		return c.allows(addr, l.options.DefaultAllow) || l.spares(c, addr)
 	}
 	// As in allows, which is too large to be inlined here.
-	return addr.IsValid() && (c.table.Lookup(addr)&1 == 1) != l.options.DefaultAllow
+	return addr.IsValid() && (c.table.Lookup(addr)&1 == 1) != l.options.DefaultAllow || c.spared != nil && l.spares(c, addr)
 }
 
 func (c *compiled) allows(addr netip.Addr, byDefault bool) bool {
@@ -305,7 +322,11 @@ type Match struct {
 // is for operators' questions and not for the request path.
 func (l *List) Explain(addr netip.Addr) Match {
 	addr = iprange.Canonical(addr)
-	parts := l.current.Load().parts
+	c := l.current.Load()
+	if l.spares(c, addr) {
+		c = c.spared
+	}
+	parts := c.parts
 	matches := []Match{{Allowed: l.options.DefaultAllow && addr.IsValid()}}
 	var holding iprange.Builder
 	for _, i := range precedence(parts, l.options.Ordered) {

@@ -46,14 +46,21 @@ func (l *List) Proxies() (*Proxies, error) {
 
 func (p *Proxies) update(l *List) error {
 	c, next := l.current.Load(), new(proxySet)
-	edges := slices.Compact(slices.SortedFunc(c.edges(), netip.Addr.Compare))
+	edges := slices.Collect(c.edges())
+	if c.spared != nil {
+		edges = slices.AppendSeq(edges, c.spared.edges())
+		edges = slices.AppendSeq(edges, (&compiled{table: privateSet}).edges())
+	}
+	slices.SortFunc(edges, netip.Addr.Compare)
+	edges = slices.Compact(edges)
 	var allowed iprange.Appender
 	for i, first := range edges {
 		last := everyAddress[bit(first.Is6())].Last
 		if i+1 < len(edges) && edges[i+1].Is4() == first.Is4() {
 			last = edges[i+1].Prev()
 		}
-		if c.allows(first, l.options.DefaultAllow) {
+		// This list says who is a proxy, so it spares no one for being one.
+		if c.allows(first, l.options.DefaultAllow) || c.spared != nil && IsPrivate(first) && c.spared.allows(first, l.options.DefaultAllow) {
 			allowed.Append(iprange.Range{First: first, Last: last}, 1)
 		}
 	}

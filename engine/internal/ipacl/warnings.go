@@ -148,7 +148,7 @@ func (c *compiled) unreachable() (first string, count int) {
 // privateDenials finds the deny files that lock out private clients.
 func (c *compiled) privateDenials(defaultAllow bool) (first string, count int) {
 	for _, p := range c.parts {
-		if p.allow || p.file == "" {
+		if p.allow || p.file == "" || p.spares {
 			continue
 		}
 	file:

@@ -3,11 +3,14 @@ package source
 import (
 	"errors"
 	"fmt"
+	"iter"
 	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 	"weak"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 )
 
 // Info is what a parser says about a file.
@@ -28,6 +31,12 @@ type Format[T any] struct {
 	Empty func() *T
 	// Vet, if set, may refuse a replacement that the watcher has parsed.
 	Vet func(old, replacement *T) error
+	// Listed, if set, yields the addresses that a value lists, so that a download
+	// which lists too many can be held or refused.
+	Listed func(*T) iter.Seq[iprange.Range]
+	// VetDownload, if set, may refuse a new answer, or hold it with a [fetch.Doubt].
+	// For the first answer, old is what Empty returned.
+	VetDownload func(old, answer *T) error
 	// EmptyAfterGrace holds back a replacement that has no entries until it
 	// has stayed so for one more interval.
 	EmptyAfterGrace bool
@@ -156,7 +165,7 @@ type view interface {
 	notify() error
 	dropPrevious()
 	dropUsers()
-	prepare(c content) (commit func(), err error)
+	prepare(a answer) (commit func(), err error)
 	Missing() bool
 }
 

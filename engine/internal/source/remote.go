@@ -118,14 +118,14 @@ func (s *Set) unusedName(name string) string {
 func (s *Set) start(w *watched, v view, optional bool, now time.Time) (err error) {
 	d, reported := w.download, w.lastError
 	if d.body != nil {
-		if _, err = w.accept(d.body); err != nil {
+		if _, err = w.accept(d.body, true); err != nil {
 			err = errors.New(d.request.Hide(err.Error()))
 		}
 	} else {
 		job := s.job(w)
 		job.Brief, job.Patience = optional, s.patience
-		job.Accept = func(body []byte) error {
-			_, err := w.accept(body)
+		job.Accept = func(body []byte, trusted bool) error {
+			_, err := w.accept(body, trusted)
 			if err == nil {
 				d.body = body
 			}
@@ -168,18 +168,28 @@ func (s *Set) job(w *watched) *fetch.Job {
 	return &fetch.Job{Request: request, Options: w.views[0].format, Storage: s.downloads.Storage, Network: s.downloads.Network, MaxBytes: w.maxBytes(), Refresh: w.download.refresh}
 }
 
+// answer is the content of a download.
+type answer struct {
+	content
+	// trusted is as in [fetch.Job.Accept].
+	trusted bool
+	// mayBeEmpty is set for a DNS name, which has no address once it is deleted.
+	mayBeEmpty bool
+}
+
 // accept gives body to every view or to none, so that the stored copy suits them all.
-func (w *watched) accept(body []byte) (changed []view, err error) {
+func (w *watched) accept(body []byte, trusted bool) (changed []view, err error) {
 	c := content{version: version{hash: maphash.Bytes(hashSeed, body)}, size: int64(len(body)), data: body}
 	var commits []func()
 	for _, v := range w.views {
-		commit, err := v.prepare(c)
-		if err != nil {
-			return nil, err
-		}
+		commit, objection := v.prepare(answer{c, trusted, w.download.request.IsHost()})
+		err = gravest(err, objection)
 		if commit != nil {
 			commits, changed = append(commits, commit), append(changed, v.view)
 		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	for _, commit := range commits {
 		commit()
@@ -187,23 +197,26 @@ func (w *watched) accept(body []byte) (changed []view, err error) {
 	return changed, nil
 }
 
-// prepare returns the function that makes c current, or nil if it already is.
-func (f *File[T]) prepare(c content) (commit func(), err error) {
+// prepare returns the function that makes a current, or nil if it already is.
+func (f *File[T]) prepare(a answer) (commit func(), err error) {
 	defer recoverInto(&err, f.path)
 	old := f.current.Load()
-	if !old.missing && old.hash == c.hash {
+	if !old.missing && old.hash == a.hash {
 		return nil, nil
 	}
-	next, err := f.parse(c)
+	next, err := f.parse(a.content)
 	switch {
 	case err != nil:
 		return nil, err
-	case next.info.Entries == 0:
+	case next.info.Entries == 0 && !a.mayBeEmpty:
 		return nil, fmt.Errorf("%s: the answer holds no entry", f.path)
 	case !old.missing && f.format.Vet != nil:
 		if err := f.format.Vet(old.value, next.value); err != nil {
 			return nil, err
 		}
+	}
+	if err := f.vetDownload(old, next, a.trusted); err != nil {
+		return nil, err
 	}
 	return func() { f.current.Store(next) }, nil
 }

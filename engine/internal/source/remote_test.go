@@ -40,6 +40,7 @@ func (h *harness) openRemote(p *publisher, path string, f Format[string]) *File[
 func TestASilentPublisherHoldsUpNoOther(t *testing.T) {
 	h, p := newHarness(t), new(publisher)
 	synctest.Test(t, func(t *testing.T) {
+		h.set = h.newSet() // Its channel must belong to this bubble.
 		p.texts.Store("/a", "one")
 		p.texts.Store("/b", "one")
 		h.file = h.openRemote(p, "/a", h.format())
@@ -67,7 +68,7 @@ func TestAnAnswerServesEveryFormatOrNone(t *testing.T) {
 	h.openRemote(p, "/a", h.format())
 	for _, bad := range []string{"poorer", "panic"} {
 		p.texts.Store("/a", bad)
-		h.set.Renew(t.Context(), nil)
+		h.set.Renew(t.Context(), nil, false)
 	}
 	h.expect(state{serving: "one", failures: 2, warnings: 1})
 }

@@ -5,6 +5,7 @@ package source
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"path/filepath"
 	"slices"
@@ -37,6 +38,7 @@ type Status struct {
 	Remote    bool
 	Missing   bool // there is no data yet, and so no Timestamp
 	NextFetch time.Time
+	Held      string // why the latest answer is held back and how to accept it, or ""
 }
 
 // Set is the files of one loaded config. It is safe for concurrent use.
@@ -58,6 +60,9 @@ type Set struct {
 	mu      sync.Mutex
 	reports map[*watched]report
 
+	// renewed wakes the renewing loop after a fetch that it did not start.
+	renewed chan struct{}
+
 	shared sync.Map // shareKey[T] -> *T
 }
 
@@ -76,7 +81,10 @@ func NewSet(log *slog.Logger, counters func(path string) *Counters) *Set {
 	if counters == nil {
 		counters = func(string) *Counters { return new(Counters) }
 	}
-	return &Set{log: log, counters: counters, process: new(Process), patience: optionalPatience, byPath: map[string]*watched{}, reports: map[*watched]report{}}
+	return &Set{
+		log: log, counters: counters, process: new(Process), patience: optionalPatience,
+		byPath: map[string]*watched{}, reports: map[*watched]report{}, renewed: make(chan struct{}, 1),
+	}
 }
 
 // Run polls the files and renews the remote data opened so far, until ctx ends.
@@ -175,6 +183,20 @@ func (s *Set) Status(now time.Time) []Status {
 	}
 	slices.SortFunc(all, func(a, b Status) int { return strings.Compare(a.Path, b.Path) })
 	return all
+}
+
+// Held says which of these sources has an answer held back, why, and what to do. It is "" if none has.
+func (s *Set) Held(names []string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var held []string
+	for _, r := range s.reports {
+		if r.Held != "" && slices.Contains(names, r.Path) {
+			held = append(held, fmt.Sprintf("It goes on with the last good data from %s: %s.", r.Path, r.Held))
+		}
+	}
+	slices.Sort(held)
+	return strings.Join(held, " ")
 }
 
 // identity is the same for "a.txt" and "./a.txt". Symlinks are left alone,

@@ -245,7 +245,7 @@ func (w *watched) report() report {
 		r.Missing = r.Missing || v.Missing()
 	}
 	if d := w.download; d != nil {
-		r.Remote, r.NextFetch = true, d.state.Due(d.refresh)
+		r.Remote, r.NextFetch, r.Held = true, d.state.Due(d.refresh), d.state.Held.Explain()
 		if r.Timestamp.IsZero() {
 			r.Timestamp = d.state.Confirmed
 		}

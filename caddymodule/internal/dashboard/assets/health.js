@@ -18,7 +18,7 @@ export function showHealth({ time, stores, files }) {
     ...files.map((file) => ({
       name: file.path,
       detail: file.missing ? "No data yet" : `${count(file.entries)} ${file.entries === 1 ? "entry" : "entries"} · ${span(file.age_seconds)} old`,
-      state: file.missing ? ["bad", "Missing"] : file.error ? ["bad", "Update rejected"] : file.stale ? ["warn", "Stale"] : ["good", "Loaded"],
+      state: file.missing ? ["bad", "Missing"] : file.held ? ["bad", "Update held"] : file.error ? ["bad", "Update rejected"] : file.stale ? ["warn", "Stale"] : ["good", "Loaded"],
       error: file.error,
     })),
   ].toSorted((a, b) => (a.state[0] === "good") - (b.state[0] === "good"));
