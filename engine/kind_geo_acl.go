@@ -108,20 +108,20 @@ func (c GeoACL) build(e *Engine, p *Policy) error {
 	}
 	isAllowList := option == "allow"
 	list := &placeList{
-		listRules:    listRules{p},
-		places:       places,
-		allowListed:  isAllowList,
-		allowUnknown: c.Unknown == "allow" || c.Unknown == "" && !isAllowList,
-		placeholders: c.Placeholders,
-		wantsPlace:   c.Placeholders || places.Needs()&^geo.FieldASN != 0,
-		wantsASN:     c.Placeholders || places.Needs()&geo.FieldASN != 0,
+		listRules:        listRules{p},
+		places:           places,
+		allowListed:      isAllowList,
+		allowUnknown:     c.Unknown == "allow" || c.Unknown == "" && !isAllowList,
+		placeholders:     c.Placeholders,
+		wantsPlace:       c.Placeholders || places.Needs()&^geo.FieldASN != 0,
+		wantsSubdivision: places.Needs()&geo.FieldSubdivision != 0 && len(c.Locator) > 1,
+		wantsASN:         c.Placeholders || places.Needs()&geo.FieldASN != 0,
 	}
 	names := c.Locator
 	if len(names) == 0 {
 		names = List{defaultLocator}
 	}
-	var served geo.Fields
-	for i, name := range names {
+	for _, name := range names {
 		found, ok := e.locators[name]
 		if !ok && len(e.locators) == 0 {
 			return fmt.Errorf("there is no locator to place clients: add `geo_locator %s mmdb <path>` to the guard global option", name)
@@ -129,12 +129,7 @@ func (c GeoACL) build(e *Engine, p *Policy) error {
 		if !ok {
 			return fmt.Errorf("locator: %w", undefined("geo_locator", name, slices.Collect(maps.Keys(e.locators))))
 		}
-		if places.Needs()&geo.FieldSubdivision != 0 && found.hidesSubdivisions() && served&geo.FieldSubdivision == 0 && i < len(names)-1 {
-			p.log.Warn("subdivision entries never match the clients that this locator places, as it has only countries: "+
-				"name a locator with subdivisions before it", "locator", name)
-		}
 		list.locators = append(list.locators, found)
-		served |= found.serves()
 	}
 	if err := list.checkServed(names); err != nil {
 		return fmt.Errorf("%s: %w", option, err)
@@ -212,6 +207,7 @@ type placeList struct {
 	allowListed, allowUnknown bool
 	placeholders              bool
 	wantsPlace, wantsASN      bool
+	wantsSubdivision          bool
 }
 
 func (l *placeList) judge(ev *Event, mode Mode, dryRun bool, d *Decision) {
@@ -230,13 +226,14 @@ func (l *placeList) judge(ev *Event, mode Mode, dryRun bool, d *Decision) {
 	}
 }
 
-// locate takes the place from the first locator that has one, and the
-// network's number likewise.
+// locate takes the place from the first locator that has one, and the network's
+// number likewise. If that locator has only countries, a later one may add the subdivision.
 func (l *placeList) locate(ev *Event, dryRun bool) Location {
 	var place Location
 	var asn uint32
+	lacksSubdivision := false
 	for _, source := range l.locators {
-		needsPlace, needsASN := l.wantsPlace && !place.Placed(), l.wantsASN && asn == 0
+		needsPlace, needsASN := l.wantsPlace && !place.Placed() || lacksSubdivision, l.wantsASN && asn == 0
 		if !needsPlace && !needsASN {
 			break
 		}
@@ -247,8 +244,9 @@ func (l *placeList) locate(ev *Event, dryRun bool) Location {
 			}
 		}
 		found := source.locate(ev, dryRun)
-		if !place.Placed() {
+		if !place.Placed() || lacksSubdivision && found.Country() == place.Country() {
 			place = found
+			lacksSubdivision = l.wantsSubdivision && place.Placed() && source.hidesSubdivisions()
 		}
 		asn = cmp.Or(asn, found.ASN())
 	}

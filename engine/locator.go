@@ -210,8 +210,8 @@ func (l *locator) sources() (all, missing []string) {
 	return l.table.Sources()
 }
 
-// hidesSubdivisions reports whether the locator places nearly every client in a
-// country alone, so that later locators are not asked. A geofeed places few.
+// hidesSubdivisions reports whether the locator has countries alone. A geofeed
+// never counts, since its author may have left a subdivision out on purpose.
 func (l *locator) hidesSubdivisions() bool {
 	_, isGeofeed := l.table.(*geo.Geofeed)
 	return !isGeofeed && l.serves()&(geo.FieldCountry|geo.FieldSubdivision) == geo.FieldCountry

@@ -15,7 +15,8 @@ type Watch struct {
 	// How often the files are checked for a replacement: 1s to 24h, or "off".
 	// The default is 10s.
 	ReloadInterval Duration `json:"reload_interval,omitempty"`
-	// The age past which data is reported as stale. It keeps serving.
+	// The age past which data is reported as stale. It keeps serving. The default
+	// for a list by URL is 2d, or twice its refresh if that is longer.
 	MaxAge Duration `json:"max_age,omitempty"`
 }
 

@@ -103,6 +103,16 @@ func storedSource(t *testing.T, storage, name string) string {
 	return paths[0]
 }
 
+// backdateSource sets every time in the stored state of that URL to so long ago.
+func backdateSource(t *testing.T, storage string, ago time.Duration) {
+	path := storedSource(t, storage, "state.json")
+	state, _ := os.ReadFile(path)
+	then := `"` + time.Now().Add(-ago).Format(time.RFC3339) + `"`
+	if err := os.WriteFile(path, regexp.MustCompile(`"\d{4}-\d\d-\d\dT[^"]*"`).ReplaceAll(state, []byte(then)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestAHoldOutlastsReloadsAndRestartsAndOneNodeEndsItForAll(t *testing.T) {
 	t.Parallel()
 	p := newPublisher(t)
@@ -170,12 +180,7 @@ func TestAGeofeedThatStaysShrunkForADayIsAccepted(t *testing.T) {
 	o.wantCondition("banned", "SourceHeld", "or wait until")
 
 	o.Stop()
-	path := storedSource(t, storage, "state.json")
-	state, _ := os.ReadFile(path)
-	yesterday := `"` + time.Now().Add(-25*time.Hour).Format(time.RFC3339) + `"`
-	if err := os.WriteFile(path, regexp.MustCompile(`"\d{4}-\d\d-\d\dT[^"]*"`).ReplaceAll(state, []byte(yesterday)), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	backdateSource(t, storage, 25*time.Hour)
 	o.Start(config)
 	o.awaitCondition("banned", "Enforcing")
 	listWant(o.Caddy, 403, "/", "198.18.0.1")
@@ -286,4 +291,32 @@ func connectingFrom(t *testing.T, peer string) ct.Option {
 		}
 		return conn, err
 	}})
+}
+
+func TestAListByURLGoesStaleWithoutMaxAgeAndAFileDoesNot(t *testing.T) {
+	t.Parallel()
+	p := newPublisher(t)
+	url := p.publish("/list", "192.0.2.1\n")
+	config, storage := sharingStorage(t, ct.Site("", "ip_acl deny_url "+url+" {\ndeny_file deny.txt\n}"))
+	c := ct.New(t).WriteFile("deny.txt", "192.0.2.2\n").Start(config)
+	c.WantMetric(0, "caddy_guard_source_stale")
+	c.Stop()
+	backdateSource(t, storage, 49*time.Hour)
+	if err := os.Chtimes(c.Path("deny.txt"), time.Time{}, time.Now().AddDate(-1, 0, 0)); err != nil {
+		t.Fatal(err)
+	}
+	p.handle("/list", http.NotFound)
+	c.Start(config)
+	c.WantMetric(1, "caddy_guard_source_stale", "source="+url)
+	c.WantMetric(0, "caddy_guard_source_stale", "source=deny.txt")
+	listWant(c, 403, "/", "192.0.2.1")
+}
+
+func TestAFileThatIsCutInsideAPrefixLengthIsRefused(t *testing.T) {
+	t.Parallel()
+	config := ct.Site("", "ip_acl deny_file deny.txt")
+	c := ct.New(t).WriteFile("deny.txt", "192.0.2.1\n203.0.113.0/24").Start(config)
+	c.WriteFile("deny.txt", "192.0.2.1\n203.0.113.0/2").WantLoadError(config, "deny.txt", "cut off inside its last entry")
+	listWant(c, 403, "/", "203.0.113.9")
+	listWant(c, 200, "/", "198.51.100.1")
 }

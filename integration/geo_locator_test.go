@@ -209,9 +209,10 @@ func TestGeoLocatorsAreAskedInTurn(t *testing.T) {
 	geoWantPlaces(t, c, "/chain", map[string]string{
 		geoTexas: "US|US-TX|NA|13335", geoOhio: "CA||NA|13335", geoGermany: "DE||EU|7", geoLAN: "DE||EU|", geoUnplaced: "|||64500",
 	})
-	if line := c.WantLogs(1, "subdivision entries never match")[0]; line.Field("policy") != "hidden" || line.Field("locator") != "cdn" {
-		t.Errorf("the warning is about %s", line.Text)
-	}
+	// A later locator adds the subdivision only within the country that the first one gave.
+	c.Want(403, "/hidden", ct.From(geoTexas), ct.Header("CF-IPCountry", "US"))
+	c.Want(200, "/hidden", ct.From(geoOhio), ct.Header("CF-IPCountry", "US"))
+	c.Want(200, "/hidden", ct.From(geoTexas), ct.Header("CF-IPCountry", "MX"))
 }
 
 func TestALocatorMayBeNamedForItsType(t *testing.T) {

@@ -70,6 +70,12 @@ func withoutAddresses(text string) string {
 	return strings.Join(slices.DeleteFunc(strings.FieldsFunc(text, endsEntry), looksLikeAddress), " ")
 }
 
+// endsInsideLength finds what is left of /24 or /128, which is far too short for the address before it.
+func (g glimpse) endsInsideLength() bool {
+	network, err := netip.ParsePrefix(g.unfinished)
+	return err == nil && network != network.Masked() && network.Bits() <= network.Addr().BitLen()/10
+}
+
 // writeValues writes the strings of a JSON value that are in no array, and any status code.
 func writeValues(prose *strings.Builder, key string, value gjson.Result) {
 	switch {
@@ -135,8 +141,7 @@ func isCut(old, next *parsedList) bool {
 	if err != nil {
 		return false
 	}
-	// What is left of /24 or /128 is far too short for the address before it.
-	if network, err := netip.ParsePrefix(next.unfinished); err == nil && network != network.Masked() && network.Bits() <= network.Addr().BitLen()/10 {
+	if next.endsInsideLength() {
 		return true
 	}
 	// Otherwise the entry must be new, and the start of one that has gone.

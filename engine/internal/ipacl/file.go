@@ -88,6 +88,15 @@ func (o fileOptions) parse(name string, data []byte) (*parsedList, source.Info, 
 	return file, source.Info{Entries: file.entries.Len(), Warnings: warnings}, nil
 }
 
+// parseWhole is parse for a file, which has no hold to wait in if it is cut off.
+func (o fileOptions) parseWhole(name string, data []byte) (*parsedList, source.Info, error) {
+	file, info, err := o.parse(name, data)
+	if err == nil && file.endsInsideLength() {
+		return nil, source.Info{}, fmt.Errorf("%s: the file seems to be cut off inside its last entry, %s; download it again, or if that is meant, end the line", name, file.unfinished)
+	}
+	return file, info, err
+}
+
 func (o fileOptions) tooManyEntries() error {
 	return fmt.Errorf("the list is over the limit of %d entries; merge addresses into CIDRs", o.maxEntries)
 }

@@ -12,10 +12,14 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 	"github.com/caddyguard/caddy-guard/engine/internal/source"
 )
+
+// usualMaxAge is how long a publisher may fail before its list counts as stale.
+const usualMaxAge = 48 * time.Hour
 
 // Rule allows or denies one of Entries, the entries of File and those of Remote.
 type Rule struct {
@@ -133,14 +137,22 @@ func (l *List) addRule(files *source.Set, position int, rule Rule) error {
 	if len(rule.Entries) > 0 {
 		return nil
 	}
-	format := fileOptions{rule.Allow, l.options.SkipBadLines, maxFileEntries, l.options.Select}.format()
-	file, err := source.OpenAt(files, at, l.options.Watch, format, l.refresh)
+	options := fileOptions{rule.Allow, l.options.SkipBadLines, maxFileEntries, l.options.Select}
+	format := options.format()
+	watch, isURL := l.options.Watch, at.IsRemote() && !rule.Remote.IsHost()
+	if isURL && watch.MaxAge == 0 && rule.Remote.Refresh > 0 {
+		watch.MaxAge = max(usualMaxAge, 2*rule.Remote.Refresh)
+	}
+	if !at.IsRemote() {
+		format.ID, format.Parse = "file of a "+format.ID, options.parseWhole
+	}
+	file, err := source.OpenAt(files, at, watch, format, l.refresh)
 	if err != nil {
 		return fmt.Errorf("%s: %w", rule.option(), err)
 	}
 	l.parts = append(l.parts, part{
 		rule: position, allow: rule.Allow, option: rule.option(), file: cmp.Or(rule.File, file.Name()), source: file, namedBefore: file.Users() > 1,
-		spares: !rule.Allow && at.IsRemote() && !rule.Remote.IsHost(),
+		spares: !rule.Allow && isURL,
 	})
 	return nil
 }
