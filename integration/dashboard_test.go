@@ -28,6 +28,7 @@ func TestDashboard(t *testing.T) {
 		"sessions and outages":        dashboardOutages,
 		"200 sites":                   dashboardManySites,
 		"5,000 policies":              dashboardManyPolicies,
+		"a held answer":               dashboardShowsAHeldAnswer,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-rod/rod"
+
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
@@ -319,4 +321,15 @@ func TestAFileThatIsCutInsideAPrefixLengthIsRefused(t *testing.T) {
 	c.WriteFile("deny.txt", "192.0.2.1\n203.0.113.0/2").WantLoadError(config, "deny.txt", "cut off inside its last entry")
 	listWant(c, 403, "/", "203.0.113.9")
 	listWant(c, 200, "/", "198.51.100.1")
+}
+
+func dashboardShowsAHeldAnswer(t *testing.T, browser *rod.Browser) {
+	p := newPublisher(t)
+	c := ct.Start(t, ct.Site("ip_acl drop deny_url "+p.publish("/list", manyEntries(50, "")), "ip_acl drop"))
+	p.publish("/list", manyEntries(1, ""))
+	wantRefresh(t, c, "", "held")
+	link, _ := startDashboard(t, c)
+	b := openTab(t, browser, link)
+	b.see("#policies", "SourceHeld")
+	b.see("#health", "50 entries", "Update held", "caddy guard refresh --accept")
 }
