@@ -101,7 +101,7 @@ func TestChatServicesShowTheSentence(t *testing.T) {
 	for _, receiver := range receivers {
 		select {
 		case text := <-receiver.shown:
-			if !strings.HasPrefix(text, receiver.want) || strings.Contains(text, "@") {
+			if !strings.HasPrefix(text, receiver.want) || strings.Contains(text, "@") || strings.Contains(text, "%3Arate_limit") {
 				t.Errorf("%s shows %.300q", receiver.name, text)
 			}
 		case <-time.After(ct.Patience):

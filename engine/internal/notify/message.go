@@ -100,7 +100,7 @@ func (s summary) counts() string {
 	var counts []string
 	length := 0
 	for _, policy := range slices.Sorted(maps.Keys(s.byPolicy)) {
-		count := fmt.Sprintf("%d by %s", s.byPolicy[policy], inert(policy))
+		count := fmt.Sprintf("%d by %s", s.byPolicy[policy], inertName(policy))
 		length += len(count + ", ")
 		if length > maxCounts {
 			counts = append(counts, "and others")
@@ -123,13 +123,18 @@ func describe(b bans.Shown) string {
 	if b.Offence > 1 {
 		text += fmt.Sprintf(" (offence %d)", b.Offence)
 	}
-	if text += ": " + inert(b.Policy); b.Rate != "" {
+	if text += ": " + inertName(b.Policy); b.Rate != "" {
 		text += ", over " + b.Rate
 	}
 	if request := b.Host + b.Path; request != "" {
 		text += ", at " + inert(request)
 	}
 	return text
+}
+
+// inertName keeps the colons and stars in the name of an inline policy, which the operator wrote.
+func inertName(policy string) string {
+	return strings.NewReplacer("%3A", ":", "%2A", "*").Replace(inert(policy))
 }
 
 // inert makes a code span that no chat service reads as a mention, a link or
