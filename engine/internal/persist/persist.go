@@ -80,12 +80,16 @@ type Tables []Kept
 // or takes long, the limiter serves without them, and they are added when they come.
 func (tables Tables) Restore() {
 	for _, t := range tables {
-		t.tracked.Do(func() {
-			t.logger, t.inUse = t.At.Log, t.buckets.Len() > 0
-			t.buckets.TrackChanges(true)
-		})
-		t.log.Restore(t.At)
+		t.restore()
 	}
+}
+
+func (t Kept) restore() {
+	t.tracked.Do(func() {
+		t.logger, t.inUse = t.At.Log, t.buckets.Len() > 0
+		t.buckets.TrackChanges(true)
+	})
+	t.log.Restore(t.At)
 }
 
 // Problem says why counts would not survive a restart, or is empty.
@@ -109,7 +113,7 @@ func (tables Tables) begin(work func(Kept)) (wait func()) {
 
 // BeginRestore is [Tables.Restore] in the background.
 func (tables Tables) BeginRestore() (wait func()) {
-	return tables.begin(func(t Kept) { Tables{t}.Restore() })
+	return tables.begin(Kept.restore)
 }
 
 // Flush saves what has changed.

@@ -321,6 +321,12 @@ func TestAMonthSurvivesAChangeOfTimeZone(t *testing.T) {
 	}
 }
 
+func TestARequestAllocatesNothingToSeeThatCountsAreRestored(t *testing.T) {
+	if allocations := testing.AllocsPerRun(100, start(newDisk(), new(Folder), limit.FixedWindow, 10).Restore); allocations != 0 {
+		t.Errorf("%v allocations", allocations)
+	}
+}
+
 func BenchmarkRestoreAMillionKeys(b *testing.B) {
 	const keys = 1_000_000
 	d := newDisk()
