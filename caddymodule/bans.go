@@ -8,6 +8,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/internal/socket"
 )
 
@@ -52,7 +53,7 @@ func (l dropBannedListener) Accept() (net.Conn, error) {
 	}
 }
 
-func (q *eventQueue) ban(b engine.Ban, omitted uint64) {
+func (q *eventQueue) ban(b api.Ban, omitted uint64) {
 	q.emit(q.ctx, "guard_ban", map[string]any{
 		"policy":     b.Policy,
 		"client_ip":  b.Address,

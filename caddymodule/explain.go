@@ -16,17 +16,18 @@ import (
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/logwalk"
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
-// Explain is [engine.Engine.Explain] for the running config, where a request may
+// Explain is the engine's Explain for the running config, where a request may
 // have a URL. It then asks only the policies on that request's way.
-func (app *App) Explain(r engine.ExplainRequest) (engine.Explanation, error) {
+func (app *App) Explain(r api.ExplainRequest) (api.Explanation, error) {
 	inquiry, err := app.engine.Inquire(r)
 	if err != nil {
-		return engine.Explanation{}, err
+		return api.Explanation{}, err
 	}
 	if r.URL == "" {
-		explanation, err := app.engine.Explain(r)
+		explanation, err := app.engine.Control().Explain(r)
 		if err == nil && len(app.fronts.dropping) > 0 {
 			explanation = explainDrop(explanation, inquiry, nil)
 		}
@@ -34,22 +35,22 @@ func (app *App) Explain(r engine.ExplainRequest) (engine.Explanation, error) {
 	}
 	described, target, err := describedRequest(r)
 	if err != nil {
-		return engine.Explanation{}, err
+		return api.Explanation{}, err
 	}
 	servers, err := caddy.ActiveContext().AppIfConfigured("http")
 	if err != nil {
-		return engine.Explanation{}, errors.New("url: the running config has no HTTP server: leave the URL out to ask every policy")
+		return api.Explanation{}, errors.New("url: the running config has no HTTP server: leave the URL out to ask every policy")
 	}
 	described.Client = inquiry.Client().String()
 	x := &explainer{inquiry: inquiry}
 	way, err := logwalk.Running{App: servers.(*caddyhttp.App), Handler: x.checkpoint, Begin: x.begin}.Walk(described)
 	if err != nil {
-		return engine.Explanation{}, err
+		return api.Explanation{}, err
 	}
 	if x.refused {
 		way.AnsweredBy = ""
 	}
-	explanation := inquiry.Conclude(engine.Explanation{URL: target, Method: described.Method, AnsweredBy: way.AnsweredBy, Notes: way.Notes})
+	explanation := inquiry.Conclude(api.Explanation{URL: target, Method: described.Method, AnsweredBy: way.AnsweredBy, Notes: way.Notes})
 	if app.fronts.dropsBanned(x.visit.Request) {
 		explanation = explainDrop(explanation, inquiry, x.visit)
 	}
@@ -57,7 +58,7 @@ func (app *App) Explain(r engine.ExplainRequest) (engine.Explanation, error) {
 }
 
 // describedRequest also returns the URL as it was understood, without any password.
-func describedRequest(r engine.ExplainRequest) (d logwalk.Description, target string, err error) {
+func describedRequest(r api.ExplainRequest) (d logwalk.Description, target string, err error) {
 	text := strings.TrimSpace(r.URL)
 	if !strings.Contains(text, "://") {
 		text = "https://" + text

@@ -9,6 +9,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/logwalk"
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // dropsBanned reports whether the server of a request has drop_banned.
@@ -20,7 +21,7 @@ func (s *serverFronts) dropsBanned(r *http.Request) bool {
 // explainDrop adds what [dropBannedListener] does to the connection. The policies
 // stay listed, since they say what is left once the ban is lifted. visit is nil if
 // no URL was given.
-func explainDrop(e engine.Explanation, inquiry *engine.Inquiry, visit *logwalk.Visit) engine.Explanation {
+func explainDrop(e api.Explanation, inquiry *engine.Inquiry, visit *logwalk.Visit) api.Explanation {
 	peer, banned := inquiry.BannedPeer()
 	if !banned {
 		return e

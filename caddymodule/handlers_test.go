@@ -14,6 +14,7 @@ import (
 	_ "github.com/caddyserver/caddy/v2/modules/filestorage"
 
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // provisionHandler loads one handler beside a geofeed that places 192.0.2.0/24.
@@ -142,7 +143,7 @@ func TestZonesAnswerEarlyDataByTheirMode(t *testing.T) {
 		t.Errorf("an enforcing zone answered %d", status)
 	}
 	for _, mode := range []engine.Mode{engine.ModeLogOnly, engine.ModeOff} {
-		if _, err := e.SetMode(engine.ModeRequest{Policy: "api", Mode: mode}); err != nil {
+		if _, err := e.Control().SetMode(api.ModeRequest{Policy: "api", Mode: mode}); err != nil {
 			t.Fatal(err)
 		}
 		for range 2 {

@@ -15,11 +15,12 @@ import (
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/logwalk"
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // LogReplay is what a config would have refused of the requests in some logs.
 type LogReplay struct {
-	engine.OfflineReplay
+	api.OfflineReplay
 	accesslog.Stats
 	logwalk.Unmatched
 }

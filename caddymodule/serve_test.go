@@ -11,6 +11,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 const openList = `{"handler": "ip_acl", "deny": ["203.0.113.1"], "default": "allow"}`
@@ -18,7 +19,7 @@ const openList = `{"handler": "ip_acl", "deny": ["203.0.113.1"], "default": "all
 func TestABanHoldsBehindAGuardThatOnlyPeeks(t *testing.T) {
 	site, e := provisionWithEngine(t, "subroute", `{"routes": [
 		{"handle": [{"handler": "rate_limit", "policies": ["shared"], "peek": true}, `+openList+`]}]}`)
-	if _, err := e.Ban(engine.TargetRequest{Target: "192.0.2.1", For: engine.Duration(time.Hour)}); err != nil {
+	if _, err := e.Control().Ban(api.TargetRequest{Target: "192.0.2.1", For: engine.Duration(time.Hour)}); err != nil {
 		t.Fatal(err)
 	}
 	if status := serveOverTLS(t, site, true).Code; status != http.StatusForbidden {
@@ -42,7 +43,7 @@ func TestABanThatBeginsWhileABodyIsReadHoldsAtTheNextGuard(t *testing.T) {
 	r := preparedRequest(w, "192.0.2.1:1000")
 	r.Method, r.ContentLength, r.Header = http.MethodPost, -1, http.Header{"Content-Type": {"application/json"}}
 	r.Body = io.NopCloser(io.MultiReader(pausingBody(func() {
-		if _, err := e.Ban(engine.TargetRequest{Target: "192.0.2.1", For: engine.Duration(time.Hour)}); err != nil {
+		if _, err := e.Control().Ban(api.TargetRequest{Target: "192.0.2.1", For: engine.Duration(time.Hour)}); err != nil {
 			t.Error(err)
 		}
 	}), strings.NewReader(`{"user": "a"}`)))

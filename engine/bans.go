@@ -5,23 +5,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"iter"
-	"net/netip"
 	"slices"
 	"sync/atomic"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/browser"
-	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/notify"
-)
-
-// The requests and answers about bans. They are described where they are defined.
-type (
-	Ban        = bans.Shown
-	BanList    = control.BanList
-	BanRequest = control.BanRequest
-	BanTotals  = control.BanTotals
 )
 
 // engineBans has the rules by which an engine bans. A closed engine is given those
@@ -70,14 +59,6 @@ func (e *Engine) newOperator() *Policy {
 	p := &Policy{name: ReasonOperatorBan.String(), kind: KindIPACL, config: IPACL{}, engine: e, log: e.host.Log}
 	p.stats = acquireMemory(e, "operator's stats", "", newStats)
 	return p
-}
-
-// Bans lists a page of the bans that hold, newest first.
-func (e *Engine) Bans(r BanRequest) (BanList, error) { return e.control.Bans(r) }
-
-// BannedNetworks yields each address or network that is banned, once and in order.
-func (e *Engine) BannedNetworks(r BanRequest) (iter.Seq[netip.Prefix], error) {
-	return e.control.BannedNetworks(r)
 }
 
 // refuse fills in the decision if a ban of the event's client holds everywhere. Only

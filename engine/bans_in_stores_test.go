@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/internal/redistest"
 )
 
@@ -15,7 +16,7 @@ func TestABanThatOnlyTheStoreHasIsListedAndLifted(t *testing.T) {
 	config := fmt.Sprintf(`{"stores": {"shared": {"type": "redis", "url": %q, "timeout": "30s"}}, "rate_limiters": {
 		"api": {"rate": "1/h", "keys": ["client_ip"], "ban": "2h", "store": "shared"}}}`, server.URL())
 	a, b := newFixture(t, config, Host{}), newFixture(t, config, Host{})
-	want := func(node fixture, r BanRequest, clients ...string) {
+	want := func(node fixture, r api.BanRequest, clients ...string) {
 		t.Helper()
 		if got := slices.Sorted(slices.Values(node.listed(r))); !slices.Equal(got, clients) {
 			t.Errorf("%+v lists %v, want %v", r, got, clients)
@@ -28,25 +29,25 @@ func TestABanThatOnlyTheStoreHasIsListedAndLifted(t *testing.T) {
 		}
 	}
 	b.story("ok", "api", 200, eventFrom("192.0.2.3", 0, nil))
-	want(a, BanRequest{}, "192.0.2.1", "192.0.2.2", "192.0.2.9", "2001:db8::/64")
-	want(b, BanRequest{}, "192.0.2.1", "192.0.2.2", "2001:db8::/64")
-	want(b, BanRequest{Client: "192.0.2.9"}, "192.0.2.9")
-	want(b, BanRequest{Client: "192.0.2.3"})
-	want(b, BanRequest{Everywhere: true})
+	want(a, api.BanRequest{}, "192.0.2.1", "192.0.2.2", "192.0.2.9", "2001:db8::/64")
+	want(b, api.BanRequest{}, "192.0.2.1", "192.0.2.2", "2001:db8::/64")
+	want(b, api.BanRequest{Client: "192.0.2.9"}, "192.0.2.9")
+	want(b, api.BanRequest{Client: "192.0.2.3"})
+	want(b, api.BanRequest{Everywhere: true})
 
-	first, _ := b.Bans(BanRequest{Limit: 2})
-	if rest := b.listed(BanRequest{After: first.Next}); len(rest) != 1 || first.Bans[0].LeftSeconds < 7000 {
+	first, _ := b.Bans(api.BanRequest{Limit: 2})
+	if rest := b.listed(api.BanRequest{After: first.Next}); len(rest) != 1 || first.Bans[0].LeftSeconds < 7000 {
 		t.Errorf("the first page is %+v, and the second %v", first, rest)
 	}
 
-	a.reset(ResetRequest{Target: "192.0.2.1"})
-	want(b, BanRequest{}, "192.0.2.2", "2001:db8::/64")
-	b.reset(ResetRequest{Target: "192.0.0.0/16"})
+	a.reset(api.ResetRequest{Target: "192.0.2.1"})
+	want(b, api.BanRequest{}, "192.0.2.2", "2001:db8::/64")
+	b.reset(api.ResetRequest{Target: "192.0.0.0/16"})
 	b.story("ok", "api", 200, eventFrom("192.0.2.2", 0, nil))
-	want(b, BanRequest{}, "2001:db8::/64")
+	want(b, api.BanRequest{}, "2001:db8::/64")
 
 	server.Kill()
-	if list, err := b.Bans(BanRequest{}); err != nil || len(list.Problems) != 1 {
+	if list, err := b.Bans(api.BanRequest{}); err != nil || len(list.Problems) != 1 {
 		t.Errorf("without the store the list is %+v, %v", list, err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/internal/redistest"
 )
 
@@ -50,7 +51,7 @@ func (d fixture) story(answers, policy string, status int, ev Event) {
 	}
 }
 
-func (d fixture) listed(r BanRequest) (clients []string) {
+func (d fixture) listed(r api.BanRequest) (clients []string) {
 	d.t.Helper()
 	list, err := d.Bans(r)
 	if err != nil {
@@ -97,10 +98,10 @@ func TestTheSparedAreRefusedAndNotBanned(t *testing.T) {
 	}
 	// What others sent in a client's name has not spent its own quota.
 	d.story("ok", "login", 401, eventFrom("192.0.2.1", 0, visitor{"User": "ann"}))
-	if listed := d.listed(BanRequest{}); listed != nil {
+	if listed := d.listed(api.BanRequest{}); listed != nil {
 		t.Errorf("%v are banned", listed)
 	}
-	d.reset(ResetRequest{Target: "172.17.0.1"})
+	d.reset(api.ResetRequest{Target: "172.17.0.1"})
 	d.story("ok", "login", 401, eventFrom("172.17.0.1", 0, visitor{"User": "ann"}))
 
 	d.story("rate_limit", "trap", 200, eventFrom("198.51.100.9", 0, nil))
@@ -119,7 +120,7 @@ func TestParallelLoginsAreBannedOnlyIfTheyFail(t *testing.T) {
 		d.story(want, "anyone", 200, ev)
 
 		// The reset finds the bucket, though its key is a hash.
-		d.reset(ResetRequest{Target: "203.0.113.7"})
+		d.reset(api.ResetRequest{Target: "203.0.113.7"})
 		d.story("ok", "login", 401, ev)
 	}
 }
@@ -130,29 +131,29 @@ func TestAFloodOfKeysOrARaisedRateEndsNoBan(t *testing.T) {
 	for n := range 5000 {
 		d.send("api", eventFrom("192.0.2.1", 0, visitor{"Key": fmt.Sprint(n)}))
 	}
-	d.made(d.Set(SetRequest{Policy: "api", Settings: Settings{Rate: "100/s"}}))
+	d.made(d.Set(api.SetRequest{Policy: "api", Settings: api.Settings{Rate: "100/s"}}))
 	d.story("banned", "api", 200, abuser)
 	d.story("ok", "anyone", 200, abuser)
 
-	shown := d.listed(BanRequest{Client: "203.0.113.7"})
-	if len(shown) != 1 || !strings.HasPrefix(shown[0], "key:") || !slices.Equal(d.listed(BanRequest{Client: shown[0]}), shown) {
+	shown := d.listed(api.BanRequest{Client: "203.0.113.7"})
+	if len(shown) != 1 || !strings.HasPrefix(shown[0], "key:") || !slices.Equal(d.listed(api.BanRequest{Client: shown[0]}), shown) {
 		t.Fatalf("the list has %v", shown)
 	}
-	if v := d.verdict("api", ExplainRequest{Address: "192.0.2.9", Key: shown[0]}); v.Reason != "banned" || v.WaitSeconds < 3500 {
+	if v := d.verdict("api", api.ExplainRequest{Address: "192.0.2.9", Key: shown[0]}); v.Reason != "banned" || v.WaitSeconds < 3500 {
 		t.Errorf("the verdict is %+v, want a wait until the rate has room", v)
 	}
-	d.reset(ResetRequest{Target: shown[0]})
+	d.reset(api.ResetRequest{Target: shown[0]})
 	d.story("ok", "api", 200, abuser)
 }
 
 func TestLogOnlyBansNobody(t *testing.T) {
-	var told []Ban
-	d := newFixture(t, fmt.Sprintf(banning, "", ""), Host{OnBan: func(b Ban, _ uint64) { told = append(told, b) }})
-	trial := d.made(d.SetMode(ModeRequest{Policy: "trap", Mode: ModeLogOnly}))
+	var told []api.Ban
+	d := newFixture(t, fmt.Sprintf(banning, "", ""), Host{OnBan: func(b api.Ban, _ uint64) { told = append(told, b) }})
+	trial := d.made(d.SetMode(api.ModeRequest{Policy: "trap", Mode: ModeLogOnly}))
 	d.want("would_block would_block", "trap", "203.0.113.7", nil)
 	d.want("allowed", "anyone", "203.0.113.7", nil)
-	networks, _ := d.BannedNetworks(BanRequest{})
-	if list, _ := d.Bans(BanRequest{}); len(list.Bans) != 1 || !list.Bans[0].LogOnly || slices.Collect(networks) != nil || told != nil {
+	networks, _ := d.BannedNetworks(api.BanRequest{})
+	if list, _ := d.Bans(api.BanRequest{}); len(list.Bans) != 1 || !list.Bans[0].LogOnly || slices.Collect(networks) != nil || told != nil {
 		t.Errorf("the list has %+v, and %v were told of", list.Bans, told)
 	}
 	d.made(d.RemoveOverride(trial.ID, ""))
@@ -167,11 +168,11 @@ func TestResetLiftsEveryBanInANetwork(t *testing.T) {
 	for _, client := range []string{"203.0.1.1", "203.0.2.1", "198.51.100.1", "2001:db8::1"} {
 		d.want("blocked", "trap", client, nil)
 	}
-	d.reset(ResetRequest{Target: "203.0.0.0/16"})
-	if left := d.listed(BanRequest{Policy: "trap", Everywhere: true}); len(left) != 2 {
+	d.reset(api.ResetRequest{Target: "203.0.0.0/16"})
+	if left := d.listed(api.BanRequest{Policy: "trap", Everywhere: true}); len(left) != 2 {
 		t.Errorf("%v are left", left)
 	}
-	if d.reset(ResetRequest{Target: "all"}); d.listed(BanRequest{}) != nil {
+	if d.reset(api.ResetRequest{Target: "all"}); d.listed(api.BanRequest{}) != nil {
 		t.Error("some are left after a reset of all")
 	}
 }
@@ -244,18 +245,18 @@ func TestBansCostNothingUnlessConfiguredAndAllocateNothing(t *testing.T) {
 }
 
 func TestTheEmergencyVerbsWorkBesideAThousandOverrides(t *testing.T) {
-	var stored []Override
+	var stored []api.Override
 	for n := range 1000 {
-		stored = append(stored, Override{ID: fmt.Sprint(n), Verb: "ban", Target: fmt.Sprintf("11.0.%d.%d", n/256, n%256), Expires: time.Now().Add(time.Hour)})
+		stored = append(stored, api.Override{ID: fmt.Sprint(n), Verb: "ban", Target: fmt.Sprintf("11.0.%d.%d", n/256, n%256), Expires: time.Now().Add(time.Hour)})
 	}
 	list, _ := json.Marshal(stored)
 	d := newFixture(t, fmt.Sprintf(banning, "", ""), Host{Storage: withOverrides(fmt.Sprintf(`{"version": 1, "overrides": %s}`, list))})
 	d.want("blocked", "anyone", "11.0.3.231", nil)
 	d.want("blocked", "trap", "203.0.113.7", nil)
-	d.made(d.Exempt(TargetRequest{Target: "203.0.113.7", For: Duration(time.Hour)}))
-	d.made(d.SetMode(ModeRequest{Policy: "api", Mode: ModeOff}))
-	d.made(d.Ban(TargetRequest{Target: "198.51.100.0/24", For: Duration(time.Hour)}))
-	d.made(d.Ban(TargetRequest{Target: "192.0.2.1", For: Duration(time.Hour)}))
+	d.made(d.Exempt(api.TargetRequest{Target: "203.0.113.7", For: Duration(time.Hour)}))
+	d.made(d.SetMode(api.ModeRequest{Policy: "api", Mode: ModeOff}))
+	d.made(d.Ban(api.TargetRequest{Target: "198.51.100.0/24", For: Duration(time.Hour)}))
+	d.made(d.Ban(api.TargetRequest{Target: "192.0.2.1", For: Duration(time.Hour)}))
 	d.want("allowed", "anyone", "203.0.113.7", nil)
 	d.want("off", "api", "192.0.2.2", nil)
 	d.want("blocked", "anyone", "198.51.100.7", nil)
@@ -266,21 +267,21 @@ func TestTheEmergencyVerbsWorkBesideAThousandOverrides(t *testing.T) {
 
 // Nodes that were cut off from each other can hold more together than one accepts.
 func TestTheEmergencyVerbsWorkPastTheirRoom(t *testing.T) {
-	var stored []Override
+	var stored []api.Override
 	for n := range 2100 {
 		address, expires := fmt.Sprintf("%d.%d.0", n/256, n%256), time.Now().Add(time.Hour)
 		stored = append(stored,
-			Override{ID: fmt.Sprint("b", n), Verb: "ban", Target: "11." + address + "/24", Expires: expires},
-			Override{ID: fmt.Sprint("e", n), Verb: "exempt", Target: "12." + address, Expires: expires},
-			Override{ID: fmt.Sprint("m", n), Verb: "mode", Policy: fmt.Sprint("elsewhere", n), Settings: Settings{Mode: ModeOff}})
+			api.Override{ID: fmt.Sprint("b", n), Verb: "ban", Target: "11." + address + "/24", Expires: expires},
+			api.Override{ID: fmt.Sprint("e", n), Verb: "exempt", Target: "12." + address, Expires: expires},
+			api.Override{ID: fmt.Sprint("m", n), Verb: "mode", Policy: fmt.Sprint("elsewhere", n), Settings: api.Settings{Mode: ModeOff}})
 	}
 	list, _ := json.Marshal(stored)
 	d := newFixture(t, fmt.Sprintf(banning, "", ""), Host{Storage: withOverrides(fmt.Sprintf(`{"version": 1, "overrides": %s}`, list))})
 	d.want("blocked", "trap", "203.0.113.7", nil)
-	for _, made := range []OverrideStatus{
-		d.made(d.Exempt(TargetRequest{Target: "203.0.113.7", For: Duration(time.Hour)})),
-		d.made(d.SetMode(ModeRequest{Policy: "api", Mode: ModeOff})),
-		d.made(d.Ban(TargetRequest{Target: "198.51.100.0/24", For: Duration(time.Hour)})),
+	for _, made := range []api.OverrideStatus{
+		d.made(d.Exempt(api.TargetRequest{Target: "203.0.113.7", For: Duration(time.Hour)})),
+		d.made(d.SetMode(api.ModeRequest{Policy: "api", Mode: ModeOff})),
+		d.made(d.Ban(api.TargetRequest{Target: "198.51.100.0/24", For: Duration(time.Hour)})),
 	} {
 		if len(made.Replaced) != 1 {
 			t.Errorf("%s took the place of %d overrides, want 1", made.Verb, len(made.Replaced))
@@ -295,16 +296,16 @@ func TestABanIsListedWhileItHoldsForAnyone(t *testing.T) {
 	d := newBanning(t)
 	d.story("rate_limit", "trap", 200, eventFrom("203.0.113.7", 0, nil))
 	d.story("ok rate_limit", "api", 200, eventFrom("203.0.113.200", 0, visitor{"Key": "shared"}))
-	d.made(d.Exempt(TargetRequest{Target: "203.0.113.7-203.0.113.200", For: Duration(time.Hour)}))
+	d.made(d.Exempt(api.TargetRequest{Target: "203.0.113.7-203.0.113.200", For: Duration(time.Hour)}))
 	d.story("banned_everywhere", "anyone", 200, eventFrom("203.0.113.1", 0, nil))
 	d.story("banned", "api", 200, eventFrom("192.0.2.1", 0, visitor{"Key": "shared"}))
 	// A firewall would shut out the client that was let in.
-	networks, _ := d.BannedNetworks(BanRequest{})
-	if listed := d.listed(BanRequest{}); len(listed) != 2 || slices.Collect(networks) != nil {
+	networks, _ := d.BannedNetworks(api.BanRequest{})
+	if listed := d.listed(api.BanRequest{}); len(listed) != 2 || slices.Collect(networks) != nil {
 		t.Errorf("%v are listed, and %v are for a firewall", listed, slices.Collect(networks))
 	}
-	d.made(d.Exempt(TargetRequest{Target: "203.0.113.0/24", For: Duration(time.Hour)}))
-	if listed := d.listed(BanRequest{Policy: "trap"}); listed != nil {
+	d.made(d.Exempt(api.TargetRequest{Target: "203.0.113.0/24", For: Duration(time.Hour)}))
+	if listed := d.listed(api.BanRequest{Policy: "trap"}); listed != nil {
 		t.Errorf("%v is listed, though all of it is exempt", listed)
 	}
 }

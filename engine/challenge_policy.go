@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/challenge"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
@@ -156,7 +157,7 @@ func (c *challenging) noteObjection(ev *Event, d *Decision) {
 func (c *challenging) underLoad(now int64) bool { return c != nil && c.load != nil && c.load.Any(now) }
 
 // explain adds to a verdict what the challenge makes of it.
-func (c *challenging) explain(d *Decision, v *Verdict) {
+func (c *challenging) explain(d *Decision, v *api.Verdict) {
 	var note string
 	switch {
 	case d.Result == Passed || d.Reason == ReasonPassRate:

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/internal/challengetest"
 )
 
@@ -120,7 +121,7 @@ func TestLoadIsForOneKeyAndEndsWithReset(t *testing.T) {
 	s.wait(10 * time.Second)
 	s.want(Allowed, ReasonNone, reader, pageRequest)
 	s.want(Challenged, ReasonUnderLoad, crawler, pageRequest)
-	if _, err := s.gate.engine.Reset(ResetRequest{Target: crawler}); err != nil {
+	if _, err := s.gate.engine.control.Reset(api.ResetRequest{Target: crawler}); err != nil {
 		t.Fatal(err)
 	}
 	s.want(Allowed, ReasonNone, crawler, pageRequest)

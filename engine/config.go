@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
@@ -37,13 +38,13 @@ type Config struct {
 }
 
 // Mode says whether a policy's refusals take effect.
-type Mode = setting.Mode
+type Mode = api.Mode
 
 // The modes. ModeLogOnly decides and spends as ModeEnforce does, but serves.
 const (
-	ModeEnforce = setting.ModeEnforce
-	ModeLogOnly = setting.ModeLogOnly
-	ModeOff     = setting.ModeOff
+	ModeEnforce = api.ModeEnforce
+	ModeLogOnly = api.ModeLogOnly
+	ModeOff     = api.ModeOff
 )
 
 // Action is what a policy does with a client it objects to.

@@ -6,12 +6,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 )
 
 // fixture is an engine as an operator meets it, with a gate for each policy but "spare".
 type fixture struct {
 	*Engine
+	*control.Control
 	t     testing.TB
 	gates map[string]*Gate
 }
@@ -27,7 +29,7 @@ func newFixture(t testing.TB, config string, host Host) fixture {
 		t.Fatal(err)
 	}
 	t.Cleanup(e.Close)
-	d := fixture{e, t, map[string]*Gate{}}
+	d := fixture{e, e.Control(), t, map[string]*Gate{}}
 	for _, p := range e.Policies() {
 		if p.name != "spare" {
 			d.gates[p.name] = &Gate{engine: e, kind: p.kind}
@@ -48,7 +50,7 @@ func (d fixture) want(results, policy, address string, attributes visitor) {
 	var got []string
 	for range strings.Fields(results) {
 		decisions, _ := d.gates[policy].Decide(&Event{Client: ParseAddress(address), Time: Now(), Attributes: attributes}, nil)
-		result := control.VerdictOff
+		result := api.VerdictOff
 		if len(decisions) > 0 {
 			result = decisions[0].Result.String()
 		}
@@ -59,7 +61,7 @@ func (d fixture) want(results, policy, address string, attributes visitor) {
 	}
 }
 
-func (d fixture) made(o OverrideStatus, err error) OverrideStatus {
+func (d fixture) made(o api.OverrideStatus, err error) api.OverrideStatus {
 	d.t.Helper()
 	if err != nil {
 		d.t.Fatal(err)
@@ -67,7 +69,7 @@ func (d fixture) made(o OverrideStatus, err error) OverrideStatus {
 	return o
 }
 
-func (d fixture) reset(r ResetRequest) ResetResult {
+func (d fixture) reset(r api.ResetRequest) api.ResetResult {
 	d.t.Helper()
 	result, err := d.Reset(r)
 	if err != nil {
@@ -76,7 +78,7 @@ func (d fixture) reset(r ResetRequest) ResetResult {
 	return result
 }
 
-func (d fixture) status(policy string) PolicyStatus {
+func (d fixture) status(policy string) api.PolicyStatus {
 	d.t.Helper()
 	status, err := d.Status(policy, "true")
 	if err != nil {
@@ -85,11 +87,11 @@ func (d fixture) status(policy string) PolicyStatus {
 	return status.Policies[0]
 }
 
-func (d fixture) verdict(policy string, r ExplainRequest) Verdict {
+func (d fixture) verdict(policy string, r api.ExplainRequest) api.Verdict {
 	d.t.Helper()
 	explanation, err := d.Explain(r)
 	if err != nil {
 		d.t.Fatal(err)
 	}
-	return explanation.Policies[slices.IndexFunc(explanation.Policies, func(v Verdict) bool { return v.Policy == policy })]
+	return explanation.Policies[slices.IndexFunc(explanation.Policies, func(v api.Verdict) bool { return v.Policy == policy })]
 }

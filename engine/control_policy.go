@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/hitters"
 )
@@ -46,7 +47,7 @@ func (p controlled) State(now int64) control.State {
 	state.Refusals, state.WouldRefuse = p.stats.reasons(true), p.stats.reasons(false)
 	state.Seconds, state.Minutes = p.stats.history.Recent(now)
 	if l := p.limiter; l != nil {
-		state.Keys = &KeyUse{Used: l.core.Buckets.Len(), Capacity: cmp.Or(l.config.MaxKeys, defaultMaxKeys)}
+		state.Keys = &api.KeyUse{Used: l.core.Buckets.Len(), Capacity: cmp.Or(l.config.MaxKeys, defaultMaxKeys)}
 		if l.wait != nil {
 			state.Keys.Waiting = l.wait.Room.Waiting.Load()
 		}
@@ -60,23 +61,23 @@ func (p controlled) State(now int64) control.State {
 // trouble is the gravest thing that keeps the policy from judging as it was meant to.
 func (p *Policy) trouble(now int64) control.Trouble {
 	if cause := p.storeDown(); cause != "" {
-		return control.Trouble{Condition: control.ConditionStoreDown, Message: cause}
+		return control.Trouble{Condition: api.ConditionStoreDown, Message: cause}
 	}
 	if trouble := p.sourceTrouble(); trouble != (control.Trouble{}) {
 		return trouble
 	}
 	if cause := p.hiddenIP(now); cause != "" {
-		return control.Trouble{Condition: control.ConditionClientIPHidden, Message: cause}
+		return control.Trouble{Condition: api.ConditionClientIPHidden, Message: cause}
 	}
 	if p.Challenges() && p.challenge.Secret.Problem() != "" {
-		return control.Trouble{Condition: control.ConditionSecretNotStored, Message: p.challenge.Secret.Problem()}
+		return control.Trouble{Condition: api.ConditionSecretNotStored, Message: p.challenge.Secret.Problem()}
 	}
 	if l := p.limiter; l != nil {
 		if cause := l.tableFull(now); cause != "" {
-			return control.Trouble{Condition: control.ConditionTableFull, Message: cause}
+			return control.Trouble{Condition: api.ConditionTableFull, Message: cause}
 		}
 		if cause := l.saved.Problem(); cause != "" {
-			return control.Trouble{Condition: control.ConditionCountsNotSaved, Message: cause}
+			return control.Trouble{Condition: api.ConditionCountsNotSaved, Message: cause}
 		}
 		if l.bans != nil {
 			return l.bans.trouble()
@@ -87,20 +88,20 @@ func (p *Policy) trouble(now int64) control.Trouble {
 
 func (p controlled) Hitters() []hitters.Hitter { return p.stats.hitters.Load().All() }
 
-func (p controlled) Try(changes Settings) (Settings, error) {
+func (p controlled) Try(changes api.Settings) (api.Settings, error) {
 	tuned, err := p.tune(changes)
 	if err != nil {
-		return Settings{}, err
+		return api.Settings{}, err
 	}
 	return p.rules.settings(tuned), nil
 }
 
-func (p controlled) Apply(changes Settings) {
+func (p controlled) Apply(changes api.Settings) {
 	tuned, _ := p.tune(changes) // the changes have passed Try
 	p.tuning.Store(tuned)
 }
 
-func (p controlled) Explain(q control.Question) Verdict {
+func (p controlled) Explain(q control.Question) api.Verdict {
 	v, _ := p.explain(q)
 	return v
 }

@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
@@ -41,7 +42,7 @@ type Host struct {
 	OnCrossing func(Crossing)
 	// OnBan hears of the bans that are earned here, and how many it did not hear
 	// of since the last. It must not block.
-	OnBan func(ban Ban, omitted uint64)
+	OnBan func(ban api.Ban, omitted uint64)
 	// IsProxy reports a trusted proxy, on which no ban that holds everywhere falls.
 	IsProxy func(netip.Addr) bool
 	// Exiting reports that the process is shutting down, which ends all waiting.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
@@ -16,7 +17,7 @@ import (
 type Inquiry struct {
 	engine   *Engine
 	question control.Question
-	verdicts []Verdict
+	verdicts []api.Verdict
 	// spent is what each limiter would have charged so far, since two gates may name it.
 	spent map[*Policy]int64
 }
@@ -36,13 +37,13 @@ type Stop struct {
 }
 
 // Inquire checks a described request.
-func (e *Engine) Inquire(r ExplainRequest) (*Inquiry, error) {
+func (e *Engine) Inquire(r api.ExplainRequest) (*Inquiry, error) {
 	q, err := control.QuestionOf(r)
 	if err != nil {
 		return nil, err
 	}
 	e.control.Advance(time.Now())
-	return &Inquiry{engine: e, question: q, verdicts: []Verdict{}, spent: map[*Policy]int64{}}, nil
+	return &Inquiry{engine: e, question: q, verdicts: []api.Verdict{}, spent: map[*Policy]int64{}}, nil
 }
 
 // Client is the address that is asked about.
@@ -60,7 +61,7 @@ func (i *Inquiry) Challenged(request Attributes) bool {
 	if !i.engine.bans.refuse(&Event{Client: i.question.Address, Time: Now(), Attributes: request}, &d, true) || d.Reason != ReasonDoubtfulBan {
 		return false
 	}
-	i.verdicts = append(i.verdicts, Verdict{
+	i.verdicts = append(i.verdicts, api.Verdict{
 		Policy: d.Policy.name, Kind: d.Policy.kind, Mode: ModeEnforce, Attached: true, Refused: true,
 		Result: d.Result.String(), Reason: d.Reason.String(), Rule: "a doubtful ban, which holds everywhere",
 	})
@@ -85,7 +86,7 @@ func (i *Inquiry) Ask(at Stop) (decisions Decisions) {
 		}
 		q.Spent = spentBefore[p]
 		v, d := p.explain(q)
-		if v.Result == control.VerdictNotApplicable && !banned {
+		if v.Result == api.VerdictNotApplicable && !banned {
 			continue
 		}
 		v = control.WithRefusedKey(controlled{p}, q, v)
@@ -107,18 +108,18 @@ func (i *Inquiry) Ask(at Stop) (decisions Decisions) {
 
 // Conclude completes an explanation in which the transport has filled in what it
 // knows of the way.
-func (i *Inquiry) Conclude(way Explanation) Explanation {
+func (i *Inquiry) Conclude(way api.Explanation) api.Explanation {
 	way.Policies = i.verdicts
 	return i.engine.control.Conclude(i.question, way)
 }
 
 // explain judges a question by the code that judges live traffic, and spends nothing.
-func (p *Policy) explain(q control.Question) (Verdict, Decision) {
+func (p *Policy) explain(q control.Question) (api.Verdict, Decision) {
 	current, origin := p.tuning.Load(), p.config.common().Origin
-	v := Verdict{Policy: p.name, Kind: p.kind, Mode: current.mode, Attached: p.isAttached(), File: origin.File, Line: origin.Line}
+	v := api.Verdict{Policy: p.name, Kind: p.kind, Mode: current.mode, Attached: p.isAttached(), File: origin.File, Line: origin.Line}
 	d := Decision{Policy: p}
 	if current.mode == ModeOff {
-		v.Result, v.Rule = control.VerdictOff, "mode off"
+		v.Result, v.Rule = api.VerdictOff, "mode off"
 		return v, d
 	}
 	if p.rules.explain(q, current, &d, &v); v.Result != "" {
@@ -128,7 +129,7 @@ func (p *Policy) explain(q control.Question) (Verdict, Decision) {
 	v.Key, v.Location, v.WaitSeconds = d.Key(), placeOf(d.Location), setting.WholeSeconds(d.Wait)
 	if d.Quota.Window != 0 {
 		rate := Rate{Events: d.Quota.Limit, Window: d.Quota.Window}
-		v.Quota = &QuotaLeft{Rate: rate.String(), Remaining: d.Quota.Remaining, ResetSeconds: setting.WholeSeconds(d.Quota.Reset)}
+		v.Quota = &api.QuotaLeft{Rate: rate.String(), Remaining: d.Quota.Remaining, ResetSeconds: setting.WholeSeconds(d.Quota.Reset)}
 	}
 	switch {
 	case d.Result == Exempt && p.exempt.covers(q.Address):
@@ -147,7 +148,7 @@ func eventOf(a *control.Answers) *Event {
 }
 
 // locate asks every locator, the default one first.
-func (e *Engine) locate(q control.Question) *Place {
+func (e *Engine) locate(q control.Question) *api.Place {
 	all, locators := placeList{wantsPlace: true, wantsASN: true}, e.currentLocators()
 	for _, name := range slices.Sorted(maps.Keys(locators)) {
 		if name == defaultLocator {
@@ -159,11 +160,11 @@ func (e *Engine) locate(q control.Question) *Place {
 	return placeOf(all.locate(eventOf(q.Answers(nil)), true))
 }
 
-func placeOf(l Location) *Place {
+func placeOf(l Location) *api.Place {
 	if l == (Location{}) {
 		return nil
 	}
-	return &Place{Country: l.Country(), Subdivision: l.Subdivision(), Continent: l.Continent(), ASN: l.ASN()}
+	return &api.Place{Country: l.Country(), Subdivision: l.Subdivision(), Continent: l.Continent(), ASN: l.ASN()}
 }
 
 func firstEntry(entries List, matches func(string) bool) string {

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/peers"
 )
@@ -72,6 +72,6 @@ func (p *Policy) hiddenIP(now int64) string {
 
 func (p *Policy) warnOfHiddenIP(now int64) {
 	if cause := p.hiddenIP(now); cause != "" && !p.engine.warnedOfHiddenIP.Swap(true) {
-		p.log.Warn("client addresses seem hidden behind a proxy", "condition", string(control.ConditionClientIPHidden), "detail", cause)
+		p.log.Warn("client addresses seem hidden behind a proxy", "condition", string(api.ConditionClientIPHidden), "detail", cause)
 	}
 }

@@ -5,12 +5,12 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
-	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
 // Kind is a kind of policy, spelled as its directive.
-type Kind = setting.Kind
+type Kind = api.Kind
 
 // The kinds of policy, in the order in which they judge a request.
 const (
@@ -87,9 +87,9 @@ type rules interface {
 	// tune applies t.changes, but for the mode, to t.
 	tune(t *tuning) error
 	// settings spells a tuning in full, in the form that an override takes.
-	settings(t *tuning) Settings
+	settings(t *tuning) api.Settings
 	// explain judges without spending, into d, and names the rule in v.
-	explain(q control.Question, t *tuning, d *Decision, v *Verdict)
+	explain(q control.Question, t *tuning, d *Decision, v *api.Verdict)
 	// unrecorded says why a logged request cannot be judged at all, if it cannot.
 	unrecorded(ev *Event) string
 	// unchecked says which part of the policy could not judge a logged request
@@ -107,7 +107,7 @@ func (l listRules) tune(t *tuning) error {
 	return fmt.Errorf("an access list has no rate: name a %s or an %s", KindRateLimit, KindAbuseDefense)
 }
 
-func (listRules) settings(t *tuning) Settings      { return t.modeAndQuota() }
+func (listRules) settings(t *tuning) api.Settings  { return t.modeAndQuota() }
 func (listRules) unrecorded(*Event) string         { return "" }
 func (listRules) unchecked(*Event, Outcome) string { return "" }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
@@ -18,7 +19,6 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/recent"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
-	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
 var abuseDefenseKind = kindRow{
@@ -221,12 +221,12 @@ func (*abuseDefense) fits(at Placement) error {
 	return nil
 }
 
-func setsDenyChecks(s Settings) bool {
+func setsDenyChecks(s api.Settings) bool {
 	return s.DenyCIDR != nil || s.DenyUserAgent != nil || s.RequireUserAgent != nil
 }
 
 // refuseDenyChecks is for the other kinds.
-func refuseDenyChecks(kind Kind, changes Settings) error {
+func refuseDenyChecks(kind Kind, changes api.Settings) error {
 	if !setsDenyChecks(changes) {
 		return nil
 	}
@@ -249,17 +249,17 @@ func (a *abuseDefense) tune(t *tuning) (err error) {
 }
 
 // settings has every field of the deny checks, set or not.
-func (a *abuseDefense) settings(t *tuning) Settings {
+func (a *abuseDefense) settings(t *tuning) api.Settings {
 	c := a.policy.config.(AbuseDefense)
-	s := Settings{DenyCIDR: List{}, DenyUserAgent: List{}}
-	s = setting.Overlay(s, Settings{DenyCIDR: c.DenyCIDR, DenyUserAgent: c.DenyUserAgent, RequireUserAgent: &c.RequireUserAgent})
-	s = setting.Overlay(s, t.changes)
+	s := api.Settings{DenyCIDR: List{}, DenyUserAgent: List{}}
+	s = api.Overlay(s, api.Settings{DenyCIDR: c.DenyCIDR, DenyUserAgent: c.DenyUserAgent, RequireUserAgent: &c.RequireUserAgent})
+	s = api.Overlay(s, t.changes)
 	base := t.modeAndQuota()
 	s.Mode, s.Rate, s.Burst = base.Mode, cmp.Or(base.Rate, "0/s"), base.Burst
 	return s
 }
 
-func (a *abuseDefense) explain(q control.Question, t *tuning, d *Decision, v *Verdict) {
+func (a *abuseDefense) explain(q control.Question, t *tuning, d *Decision, v *api.Verdict) {
 	answers := q.Answers(nil)
 	agent, _ := answers.Attribute(key.UserAgent) // reading a header cannot fail
 	missing := answers.Missing(*key.UserAgent)
@@ -269,7 +269,7 @@ func (a *abuseDefense) explain(q control.Question, t *tuning, d *Decision, v *Ve
 		t.denyChecks = &denyChecks{networks: t.denyChecks.networks}
 		defer func() {
 			if !d.Objected() && d.Result != FailOpen && !a.policy.exempt.covers(q.Address) {
-				v.Result, v.Needs, v.Note = VerdictUnknown, "header:User-Agent", missing
+				v.Result, v.Needs, v.Note = api.VerdictUnknown, "header:User-Agent", missing
 			}
 		}()
 	}

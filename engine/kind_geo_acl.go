@@ -12,6 +12,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/geo"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
@@ -269,7 +270,7 @@ func (l *placeList) fits(at Placement) error {
 	return nil
 }
 
-func (l *placeList) explain(q control.Question, t *tuning, d *Decision, v *Verdict) {
+func (l *placeList) explain(q control.Question, t *tuning, d *Decision, v *api.Verdict) {
 	answers := q.Answers(nil)
 	l.policy.judge(eventOf(answers), t, true, d)
 	v.Rule = l.rule(d.Location)
@@ -278,7 +279,7 @@ func (l *placeList) explain(q control.Question, t *tuning, d *Decision, v *Verdi
 	}
 	for _, header := range l.headers() {
 		if missing := answers.Missing(*header); missing != "" {
-			v.Result, v.Rule, v.Needs, v.Note = VerdictUnknown, "location from a proxy's header", "header:"+header.Name, missing
+			v.Result, v.Rule, v.Needs, v.Note = api.VerdictUnknown, "location from a proxy's header", "header:"+header.Name, missing
 			return
 		}
 	}

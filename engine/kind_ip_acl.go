@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/fetch"
 	"github.com/caddyguard/caddy-guard/engine/internal/forwarded"
@@ -319,13 +320,13 @@ func (l *addressList) fits(at Placement) error {
 	return nil
 }
 
-func (l *addressList) explain(q control.Question, t *tuning, d *Decision, v *Verdict) {
+func (l *addressList) explain(q control.Question, t *tuning, d *Decision, v *api.Verdict) {
 	address := q.Address
 	if l.byPeer || l.byRemote {
 		address = q.Peer
 	}
 	if !address.IsValid() {
-		v.Result, v.Needs = VerdictUnknown, "the peer"
+		v.Result, v.Needs = api.VerdictUnknown, "the peer"
 		v.Note = "it judges the address that the connection comes from, which may be a proxy's: give --peer <address>"
 		return
 	}

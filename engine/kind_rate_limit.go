@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
@@ -395,7 +396,7 @@ func (l *limiter) tune(t *tuning) error {
 	return l.checkCost(max(l.cost, l.policy.largestCost), t.quota)
 }
 
-func (*limiter) settings(t *tuning) Settings { return t.modeAndQuota() }
+func (*limiter) settings(t *tuning) api.Settings { return t.modeAndQuota() }
 
 const concurrencyUnrecorded = "`concurrent` depends on how long requests take under the limit, which a log does not show"
 

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
@@ -201,9 +202,9 @@ func (b *limiterBans) trouble() control.Trouble {
 	if len(problems) == 0 {
 		return control.Trouble{}
 	}
-	trouble := control.Trouble{Condition: control.ConditionPending, Message: strings.ToUpper(problems[0][:1]) + problems[0][1:] + "."}
+	trouble := control.Trouble{Condition: api.ConditionPending, Message: strings.ToUpper(problems[0][:1]) + problems[0][1:] + "."}
 	if full {
-		trouble.Condition = control.ConditionTableFull
+		trouble.Condition = api.ConditionTableFull
 	}
 	return trouble
 }

@@ -6,12 +6,13 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
-func (l *limiter) explain(q control.Question, t *tuning, d *Decision, v *Verdict) {
+func (l *limiter) explain(q control.Question, t *tuning, d *Decision, v *api.Verdict) {
 	answers := q.Answers(&l.keys)
 	_, _, keyErr := l.keys.Of(q.Address, answers)
 	next := l.peek(answers, t, d, v)
@@ -20,16 +21,16 @@ func (l *limiter) explain(q control.Question, t *tuning, d *Decision, v *Verdict
 	missingKey := answers.Missing(l.keys.Attributes()...)
 	switch {
 	case next == absent:
-		v.Result = control.VerdictNotApplicable
+		v.Result = api.VerdictNotApplicable
 	case l.policy.exempt.admits(eventOf(answers)) || l.policy.inForce().ExemptsAddress(q.Address):
 	case q.Request == nil && d.Reason == ReasonRateLimit && l.config.isTrap() && d.Quota.Limit == 0:
-		v.Result, v.Needs, v.Note = VerdictUnknown, "a URL", "it is a trap, which refuses every request that gets to it: give --url"
+		v.Result, v.Needs, v.Note = api.VerdictUnknown, "a URL", "it is a trap, which refuses every request that gets to it: give --url"
 	case (keyErr != nil || l.policy.isZone()) && missingKey != "" && len(q.Hashed) == 0:
-		v.Result, v.Rule, v.Needs, v.Note = VerdictUnknown, l.rule(t, Quota{}), "a key", missingKey+", or --key <value>"
+		v.Result, v.Rule, v.Needs, v.Note = api.VerdictUnknown, l.rule(t, Quota{}), "a key", missingKey+", or --key <value>"
 	case d.Result == Exempt && !d.keyed:
 		v.Rule = "uncounted: the request has no " + l.keys.String()
 	case d.Result != Exempt && missingRate != "":
-		v.Result, v.Needs, v.Note = VerdictUnknown, attribute.String(), missingRate
+		v.Result, v.Needs, v.Note = api.VerdictUnknown, attribute.String(), missingRate
 		v.Rule = option + v.Needs
 	case keyErr != nil && d.keyed && !key.IsHashed(d.key):
 		v.Rule = strings.Replace(v.Rule, " by "+l.keys.String(), " by client_ip, as the request has no "+l.keys.String(), 1)
@@ -42,7 +43,7 @@ func (l *limiter) explain(q control.Question, t *tuning, d *Decision, v *Verdict
 
 // explainRate names where the client's own rate came from in the rule. If an attribute
 // that could change it was not given, it returns that, its option and how to give it.
-func (l *limiter) explainRate(answers *control.Answers, d *Decision, v *Verdict) (option string, attribute *Attribute, howToGive string) {
+func (l *limiter) explainRate(answers *control.Answers, d *Decision, v *api.Verdict) (option string, attribute *Attribute, howToGive string) {
 	if quota, ok := l.policy.inForce().QuotaOfKey(d.key); ok && d.keyed {
 		if v.Rule = "rate " + rateOf(quota).String(); quota.Window == 0 {
 			v.Rule = unlimited
@@ -72,7 +73,7 @@ func (l *limiter) explainRate(answers *control.Answers, d *Decision, v *Verdict)
 }
 
 // peek is a dry run of what a gate does with the limiter.
-func (l *limiter) peek(answers *control.Answers, settings *tuning, d *Decision, v *Verdict) preparation {
+func (l *limiter) peek(answers *control.Answers, settings *tuning, d *Decision, v *api.Verdict) preparation {
 	ev := eventOf(answers)
 	bucket, _, err := l.keys.Of(ev.Client, ev.Attributes)
 	reader := l
@@ -117,7 +118,7 @@ func (l *limiter) rule(settings *tuning, charged Quota) string {
 	case own.Window != 0 && own != base:
 		parts = append(parts, "tier "+own.String())
 	case base.Window != 0:
-		parts = append(parts, Settings{Rate: base.String(), Burst: settings.quota.Burst}.Summary()+overridden(setsQuota(settings.changes)))
+		parts = append(parts, api.Settings{Rate: base.String(), Burst: settings.quota.Burst}.Summary()+overridden(setsQuota(settings.changes)))
 	}
 	if l.config.Concurrent > 0 {
 		parts = append(parts, fmt.Sprint("concurrent ", l.config.Concurrent))

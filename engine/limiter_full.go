@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
@@ -35,7 +35,7 @@ type shortages struct{ memory, store shortage }
 // noteFull logs one line for each spell in which the table is full. A store logs its own.
 func (l *limiter) noteFull(now int64, charge *limit.Charge) {
 	if charge.Full && l.full.memory.note(now) {
-		l.policy.log.Warn("the table is full", "condition", string(control.ConditionTableFull), "detail", l.describeFullTable())
+		l.policy.log.Warn("the table is full", "condition", string(api.ConditionTableFull), "detail", l.describeFullTable())
 	}
 	if charge.StoreFull {
 		l.full.store.note(now)

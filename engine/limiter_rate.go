@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
@@ -82,7 +83,7 @@ func (l *limiter) broughtQuota(ev *Event, dryRun bool) (quota limit.Quota, ok bo
 // inForce returns the overrides that bear on the policy's clients.
 func (p *Policy) inForce() *control.InForce { return p.engine.control.InForce().For(p.name) }
 
-func (p controlled) TryFor(tier string, changes Settings) (spelled string, quota limit.Quota, err error) {
+func (p controlled) TryFor(tier string, changes api.Settings) (spelled string, quota limit.Quota, err error) {
 	if p.kind != KindRateLimit || p.isZone() || p.configured.quota.Window == 0 {
 		return "", quota, errors.New("only a rate_limit with a rate can have one for a tier or a key: leave out --tier and --key, or use `exempt --policy`")
 	}

@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/internal/storagetest"
 )
 
@@ -28,19 +28,19 @@ const (
 
 func TestBanBeatsEveryModeAndExemptLiftsOnlyLimits(t *testing.T) {
 	d := newFixture(t, fixtureConfig, Host{})
-	d.made(d.Set(SetRequest{Policy: "shop", Settings: Settings{Mode: ModeEnforce, Rate: "1/h"}}))
-	d.made(d.Exempt(TargetRequest{Target: "all", For: anHour}))
+	d.made(d.Set(api.SetRequest{Policy: "shop", Settings: api.Settings{Mode: ModeEnforce, Rate: "1/h"}}))
+	d.made(d.Exempt(api.TargetRequest{Target: "all", For: anHour}))
 	d.want("exempt exempt exempt", "site", "192.0.2.1", nil)
 	d.want("exempt exempt", "shop", "192.0.2.1", nil)
 	d.want("blocked", "shop", "192.0.2.66", nil)
 	d.want("blocked", "office", "192.0.2.1", nil)
 
-	d.made(d.SetMode(ModeRequest{Policy: "site", Mode: ModeOff}))
-	ban := d.made(d.Ban(TargetRequest{Target: "::ffff:198.51.100.9", For: anHour}))
+	d.made(d.SetMode(api.ModeRequest{Policy: "site", Mode: ModeOff}))
+	ban := d.made(d.Ban(api.TargetRequest{Target: "::ffff:198.51.100.9", For: anHour}))
 	for policy := range d.gates {
 		d.want("blocked", policy, "198.51.100.9", nil)
 	}
-	if again := d.made(d.Ban(TargetRequest{Target: "198.51.100.9/32", For: Duration(time.Minute)})); !slices.Equal(again.Replaced, []string{ban.ID}) {
+	if again := d.made(d.Ban(api.TargetRequest{Target: "198.51.100.9/32", For: Duration(time.Minute)})); !slices.Equal(again.Replaced, []string{ban.ID}) {
 		t.Errorf("a second ban of the address replaced %v", again.Replaced)
 	}
 }
@@ -54,10 +54,10 @@ func TestSettingsAreLayersThatExpireAndCanBeUndone(t *testing.T) {
 			t.Errorf("the settings are %q, want %q", got, want)
 		}
 	}
-	first := d.made(d.Set(SetRequest{Policy: "shop", Settings: Settings{Rate: "5/s"}}))
-	draft := d.made(d.Set(SetRequest{Policy: "shop", Settings: Settings{Mode: ModeEnforce, Rate: "10/s", DenyCIDR: List{}}}))
-	brief := d.made(d.Set(SetRequest{Policy: "shop", Settings: Settings{Rate: "99/s", Burst: 7}, For: anHour}))
-	off := d.made(d.SetMode(ModeRequest{Policy: "shop", Mode: ModeOff}))
+	first := d.made(d.Set(api.SetRequest{Policy: "shop", Settings: api.Settings{Rate: "5/s"}}))
+	draft := d.made(d.Set(api.SetRequest{Policy: "shop", Settings: api.Settings{Mode: ModeEnforce, Rate: "10/s", DenyCIDR: List{}}}))
+	brief := d.made(d.Set(api.SetRequest{Policy: "shop", Settings: api.Settings{Rate: "99/s", Burst: 7}, For: anHour}))
+	off := d.made(d.SetMode(api.ModeRequest{Policy: "shop", Mode: ModeOff}))
 	if !slices.Equal(draft.Replaced, []string{first.ID}) || brief.Replaced != nil || off.Replaced != nil {
 		t.Errorf("they replaced %v, %v and %v", draft.Replaced, brief.Replaced, off.Replaced)
 	}
@@ -72,24 +72,26 @@ func TestSettingsAreLayersThatExpireAndCanBeUndone(t *testing.T) {
 
 func TestOverridesThatCannotWorkAreRefused(t *testing.T) {
 	d := newFixture(t, fixtureConfig, Host{})
-	failure := func(_ OverrideStatus, err error) error { return err }
-	set := func(policy string, s Settings) error { return failure(d.Set(SetRequest{Policy: policy, Settings: s})) }
+	failure := func(_ api.OverrideStatus, err error) error { return err }
+	set := func(policy string, s api.Settings) error {
+		return failure(d.Set(api.SetRequest{Policy: policy, Settings: s}))
+	}
 	for want, err := range map[string]error{
-		"nothing to set":            set("site", Settings{}),
-		"policy: it is missing":     set("", Settings{Rate: "1/s"}),
-		"access list has no rate":   set("office", Settings{Rate: "1/s"}),
-		"admits no one":             set("site", Settings{Rate: "0/s"}),
-		"not of the default window": set("site", Settings{Burst: 5}),
-		"options of abuse_defense":  set("site", Settings{DenyCIDR: List{}}),
-		"more than the whole quota": set("heavy", Settings{Rate: "4/h"}),
-		"it needs a rate":           set("shop", Settings{Burst: 5}),
-		"would match every client":  set("shop", Settings{Mode: ModeEnforce, DenyUserAgent: List{" "}}),
-		"deny_cidr:":                set("shop", Settings{DenyCIDR: List{"10.0.0.0/33"}}),
-		`did you mean "log_only"`:   failure(d.SetMode(ModeRequest{Policy: "site", Mode: "log-only"})),
-		"198.51.100.256":            failure(d.Exempt(TargetRequest{Target: "198.51.100.256", For: anHour})),
-		"no limiter here counts":    failure(d.Exempt(TargetRequest{Target: "alice", For: anHour})),
-		"30 hex digits":             failure(d.Exempt(TargetRequest{Target: "key:9b1f", For: anHour})),
-		"500 bytes":                 failure(d.Ban(TargetRequest{Target: "192.0.2.1", For: anHour, Reason: strings.Repeat("x", 501)})),
+		"nothing to set":            set("site", api.Settings{}),
+		"policy: it is missing":     set("", api.Settings{Rate: "1/s"}),
+		"access list has no rate":   set("office", api.Settings{Rate: "1/s"}),
+		"admits no one":             set("site", api.Settings{Rate: "0/s"}),
+		"not of the default window": set("site", api.Settings{Burst: 5}),
+		"options of abuse_defense":  set("site", api.Settings{DenyCIDR: List{}}),
+		"more than the whole quota": set("heavy", api.Settings{Rate: "4/h"}),
+		"it needs a rate":           set("shop", api.Settings{Burst: 5}),
+		"would match every client":  set("shop", api.Settings{Mode: ModeEnforce, DenyUserAgent: List{" "}}),
+		"deny_cidr:":                set("shop", api.Settings{DenyCIDR: List{"10.0.0.0/33"}}),
+		`did you mean "log_only"`:   failure(d.SetMode(api.ModeRequest{Policy: "site", Mode: "log-only"})),
+		"198.51.100.256":            failure(d.Exempt(api.TargetRequest{Target: "198.51.100.256", For: anHour})),
+		"no limiter here counts":    failure(d.Exempt(api.TargetRequest{Target: "alice", For: anHour})),
+		"30 hex digits":             failure(d.Exempt(api.TargetRequest{Target: "key:9b1f", For: anHour})),
+		"500 bytes":                 failure(d.Ban(api.TargetRequest{Target: "192.0.2.1", For: anHour, Reason: strings.Repeat("x", 501)})),
 	} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
@@ -116,7 +118,7 @@ func TestLoadingTouchesNoStorageAndTheFirstDecisionHasTheOverrides(t *testing.T)
 	d.want("blocked", "site", "192.0.2.1", nil)
 	d.want("allowed", "site", "192.0.2.2", nil)
 	d.want("would_block", "shop", "192.0.2.66", nil)
-	if s := d.status("site"); s.Condition != control.ConditionInvalidPolicy || !strings.Contains(s.Message, `unknown field "only_host"`) {
+	if s := d.status("site"); s.Condition != api.ConditionInvalidPolicy || !strings.Contains(s.Message, `unknown field "only_host"`) {
 		t.Errorf("site is %s: %s", s.Condition, s.Message)
 	}
 }
@@ -128,19 +130,19 @@ func TestAConfigWritesNothingUntilItIsCommittedAndThenExpiresOverridesOnTime(t *
 		var committed atomic.Bool
 		d := newFixture(t, fixtureConfig, Host{Storage: storage, Committed: committed.Load})
 		d.want("allowed", "site", "192.0.2.1", nil)
-		if ban := d.made(d.Ban(TargetRequest{Target: "192.0.2.1", For: Duration(7500 * time.Millisecond)})); ban.State != "pending" {
+		if ban := d.made(d.Ban(api.TargetRequest{Target: "192.0.2.1", For: Duration(7500 * time.Millisecond)})); ban.State != "pending" {
 			t.Errorf("a ban that cannot be saved is %s", ban.State)
 		}
 		storage.Fail(nil)
 		d.Start()
 		time.Sleep(5 * time.Second)
-		if got := d.status("site").Condition; got != control.ConditionPending {
+		if got := d.status("site").Condition; got != api.ConditionPending {
 			t.Errorf("before the commit the policy is %s", got)
 		}
 
 		committed.Store(true)
 		time.Sleep(2499 * time.Millisecond)
-		if got := d.status("site").Condition; got != control.ConditionEnforcing {
+		if got := d.status("site").Condition; got != api.ConditionEnforcing {
 			t.Errorf("after the commit the policy is %s", got)
 		}
 		time.Sleep(time.Millisecond)
@@ -153,8 +155,8 @@ func TestAConfigWritesNothingUntilItIsCommittedAndThenExpiresOverridesOnTime(t *
 
 func TestOverridesAndRefusalsCostTheRequestPathNoAllocation(t *testing.T) {
 	d := newFixture(t, fixtureConfig, Host{})
-	d.made(d.Ban(TargetRequest{Target: "198.51.100.0/24", For: anHour}))
-	d.made(d.Set(SetRequest{Policy: "site", Settings: Settings{Rate: "1000000/s"}}))
+	d.made(d.Ban(api.TargetRequest{Target: "198.51.100.0/24", For: anHour}))
+	d.made(d.Set(api.SetRequest{Policy: "site", Settings: api.Settings{Rate: "1000000/s"}}))
 	for _, address := range []string{"203.0.113.7", "198.51.100.9"} {
 		event, buffer := Event{Client: ParseAddress(address), Time: Now(), Attributes: visitor{}}, make([]Decision, UsualDecisions)
 		if allocations := testing.AllocsPerRun(1000, func() { d.gates["site"].Decide(&event, buffer) }); allocations != 0 {
@@ -171,7 +173,7 @@ func BenchmarkDecideWithOverrides(b *testing.B) {
 		b.Run(c.name, func(b *testing.B) {
 			d := newFixture(b, fixtureConfig, Host{})
 			for i := range c.bans {
-				d.made(d.Ban(TargetRequest{Target: fmt.Sprintf("10.%d.%d.1", i/250, i%250), For: anHour}))
+				d.made(d.Ban(api.TargetRequest{Target: fmt.Sprintf("10.%d.%d.1", i/250, i%250), For: anHour}))
 			}
 			event, buffer := Event{Client: ParseAddress(c.address), Time: Now(), Attributes: visitor{}}, make([]Decision, UsualDecisions)
 			gate := d.gates["office"]

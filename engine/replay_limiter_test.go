@@ -10,6 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/internal/cost"
 )
 
@@ -63,19 +64,19 @@ func TestReplayOfALimiterMatchesEnforcingTheDraft(t *testing.T) {
 				refused++
 			}
 		}
-		run := func(settings Settings) LiveReplay {
-			answer, err := watching.replayAt(now, ReplayRequest{Policy: "api", Settings: settings})
+		run := func(settings api.Settings) api.LiveReplay {
+			answer, err := watching.replayAt(now, api.ReplayRequest{Policy: "api", Settings: settings})
 			if err != nil {
 				t.Fatal(err)
 			}
 			return answer
 		}
-		answer := run(Settings{Rate: draft})
+		answer := run(api.Settings{Rate: draft})
 		if answer.Requests != requests || answer.WouldBlock != refused || refused == 0 {
 			t.Errorf("%s: enforcing refused %d, the replay %d of %d", options, refused, answer.WouldBlock, answer.Requests)
 		}
 		// A tier's own rate goes on refusing, and its requests fill the buckets.
-		if gentle := run(Settings{Rate: answer.Suggested.Rate.String(), Burst: answer.Suggested.Burst}); gentle.WouldBlock != 0 && !strings.Contains(options, "tier") {
+		if gentle := run(api.Settings{Rate: answer.Suggested.Rate.String(), Burst: answer.Suggested.Burst}); gentle.WouldBlock != 0 && !strings.Contains(options, "tier") {
 			t.Errorf("%s: %+v refuses %d", options, answer.Suggested, gentle.WouldBlock)
 		}
 	}
@@ -91,7 +92,7 @@ func TestReplayKeepsSlotsForAsLongAsTheRequestsTook(t *testing.T) {
 	decide().Release()
 	slow.Release()
 	decide().Release()
-	if answer, err := d.Replay(ReplayRequest{Policy: "api"}); err != nil || answer.Requests != 3 || answer.WouldBlock != 1 || answer.ByReason["concurrency"] != 1 {
+	if answer, err := d.Replay(api.ReplayRequest{Policy: "api"}); err != nil || answer.Requests != 3 || answer.WouldBlock != 1 || answer.ByReason["concurrency"] != 1 {
 		t.Errorf("%+v, %v", answer, err)
 	}
 }
@@ -136,7 +137,7 @@ func TestLogOnlyAndReplayRefuseWhatWaitingForASlotDoes(t *testing.T) {
 				if mode == "log_only" {
 					refused = stats.total(WouldBlock)
 				}
-				answer, err := d.Replay(ReplayRequest{Policy: "api"})
+				answer, err := d.Replay(api.ReplayRequest{Policy: "api"})
 				if refused != c.refused || stats.total(Allowed) != 40-refused || answer.WouldBlock != refused || err != nil {
 					t.Errorf("%+v in %s: %d allowed, %d refused, and %d in the replay (error: %v)", c, mode, stats.total(Allowed), refused, answer.WouldBlock, err)
 				}
@@ -160,11 +161,11 @@ func TestSetAcceptsWhatAReplaySuggests(t *testing.T) {
 		_, slow := d.gates["api"].Decide(&Event{Client: nthClient(1), Time: Now()}, nil)
 		d.serve(Event{Client: nthClient(1), Time: Now()}, 200)
 		slow.Release()
-		answer, err := d.Replay(ReplayRequest{Policy: "api"})
+		answer, err := d.Replay(api.ReplayRequest{Policy: "api"})
 		if err != nil || !strings.Contains(strings.Join(answer.Notes, " "), note) {
 			t.Fatalf("%s: %q, %v", options, answer.Notes, err)
 		}
-		d.made(d.Set(SetRequest{Policy: "api", Settings: Settings{Rate: answer.Suggested.Rate.String(), Burst: answer.Suggested.Burst}}))
+		d.made(d.Set(api.SetRequest{Policy: "api", Settings: api.Settings{Rate: answer.Suggested.Rate.String(), Burst: answer.Suggested.Burst}}))
 	}
 }
 
@@ -174,17 +175,17 @@ func TestRecentRequestsHaveOneBoundAndAQuietPolicyKeepsItsOwn(t *testing.T) {
 	for i := range 10_000 {
 		d.serve(Event{Client: nthClient(i), Time: Now()}, 200)
 	}
-	busy, _ := d.Replay(ReplayRequest{Policy: "api"})
+	busy, _ := d.Replay(api.ReplayRequest{Policy: "api"})
 	if !busy.Truncated || busy.Requests < 1000 || busy.Requests > 2000 || busy.CoveredSeconds >= busy.LastSeconds {
 		t.Errorf("the busy policy: %+v", busy)
 	}
-	if quiet, _ := d.Replay(ReplayRequest{Policy: "quiet", Settings: Settings{Rate: "1/h"}}); quiet.Truncated || quiet.Requests != 2 || quiet.WouldBlock != 1 {
+	if quiet, _ := d.Replay(api.ReplayRequest{Policy: "quiet", Settings: api.Settings{Rate: "1/h"}}); quiet.Truncated || quiet.Requests != 2 || quiet.WouldBlock != 1 {
 		t.Errorf("the quiet policy: %+v", quiet)
 	}
 
 	off := newFixture(t, `{"recent_requests": "off", "rate_limiters": {"api": {"keys": [], "rate": "9/h"}}, "ip_acls": {"office": {}}}`, Host{})
 	for policy, want := range map[string]string{"api": "recent_requests is off", "office": "only a rate_limit and an abuse_defense do"} {
-		if _, err := off.Replay(ReplayRequest{Policy: policy}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := off.Replay(api.ReplayRequest{Policy: policy}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", policy, err, want)
 		}
 	}

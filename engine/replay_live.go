@@ -8,23 +8,11 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/recent"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
 	"github.com/caddyguard/caddy-guard/internal/cost"
-)
-
-// The request and the reports of a replay. They are described where they are defined.
-type (
-	ReplayRequest  = replay.Request
-	LiveReplay     = replay.Live
-	OfflineReplay  = replay.Offline
-	ReplaySummary  = replay.ReplaySummary
-	ReplayClient   = replay.Client
-	ReplayedPolicy = replay.Policy
-	Unjudged       = replay.Unjudged
-	Peak           = replay.Peak
-	Suggestion     = replay.Suggestion
 )
 
 // openLog gives a policy that counts its part of the process's ring.
@@ -74,30 +62,30 @@ func (g *Gate) remember(ev *Event, arrived int64, decisions Decisions, hold *Hol
 
 // Replay runs a draft over the recent requests of a rate_limit or an
 // abuse_defense, as if it had been enforced on them. It changes nothing.
-func (e *Engine) Replay(request ReplayRequest) (LiveReplay, error) {
+func (e *Engine) Replay(request api.ReplayRequest) (api.LiveReplay, error) {
 	return e.replayAt(Now(), request)
 }
 
-func (e *Engine) replayAt(now int64, request ReplayRequest) (LiveReplay, error) {
+func (e *Engine) replayAt(now int64, request api.ReplayRequest) (api.LiveReplay, error) {
 	if err := replay.Check(request); err != nil {
-		return LiveReplay{}, err
+		return api.LiveReplay{}, err
 	}
 	named, err := e.control.Named(request.Policy)
 	if err != nil {
-		return LiveReplay{}, err
+		return api.LiveReplay{}, err
 	}
 	live := named.(controlled).Policy
 	if why := live.whyNotRecorded(); why != "" {
-		return LiveReplay{}, fmt.Errorf("%s keeps no recent requests: %s", live, why)
+		return api.LiveReplay{}, fmt.Errorf("%s keeps no recent requests: %s", live, why)
 	}
 	e.control.Restore()
 	changes, err := e.control.Draft(request.Policy, request.Settings)
 	if err != nil {
-		return LiveReplay{}, err
+		return api.LiveReplay{}, err
 	}
 	gate, err := live.draftGate(changes)
 	if err != nil {
-		return LiveReplay{}, err
+		return api.LiveReplay{}, err
 	}
 	defer gate.engine.Close()
 	answer := replay.RunLive(request, live.recent, gate.asDraft(), now)
@@ -119,7 +107,7 @@ func (p *Policy) whyNotRecorded() string {
 
 // draftGate returns a gate that enforces the policy with some changes. It is in
 // an engine of its own, with empty buckets in memory.
-func (p *Policy) draftGate(changes Settings) (*Gate, error) {
+func (p *Policy) draftGate(changes api.Settings) (*Gate, error) {
 	tuned, err := p.tune(changes)
 	if err != nil {
 		return nil, err

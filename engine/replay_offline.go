@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
 )
 
@@ -163,7 +164,7 @@ func (r *Rehearsal) Banned(ev *Event) bool {
 }
 
 // Report adds up the requests so far.
-func (r *Rehearsal) Report() OfflineReplay {
+func (r *Rehearsal) Report() api.OfflineReplay {
 	policies := r.engine.Policies()
 	for _, p := range policies {
 		exempts := func(other *Policy) bool { return slices.Contains(other.config.common().Exempt, p.name) }

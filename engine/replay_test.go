@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/recent"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
 )
@@ -44,8 +45,8 @@ func TestReplayMatchesEnforcingAndItsSuggestionRefusesNobody(t *testing.T) {
 				refused++
 			}
 		}
-		run := func(rate Rate, burst int64) LiveReplay {
-			answer, err := e.replayAt(now, ReplayRequest{Policy: "app", Settings: Settings{Rate: rate.String(), Burst: burst}})
+		run := func(rate Rate, burst int64) api.LiveReplay {
+			answer, err := e.replayAt(now, api.ReplayRequest{Policy: "app", Settings: api.Settings{Rate: rate.String(), Burst: burst}})
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -68,14 +69,14 @@ func TestReplaySaysWhatTheRingHasLost(t *testing.T) {
 	for i := range int64(requests) {
 		gate.Decide(&Event{Client: nthClient(1), Time: (i + 1) * step, Attributes: agent}, nil)
 	}
-	all, _ := e.replayAt(requests*step, ReplayRequest{Policy: "app"})
+	all, _ := e.replayAt(requests*step, api.ReplayRequest{Policy: "app"})
 	if !all.Truncated || all.Requests >= requests || all.SpanSeconds != float64(all.Requests-1)/1000 || len(all.Notes) != 3 {
 		t.Errorf("%+v", all)
 	}
-	if want := (Peak{Client: "10.0.0.1", PerSecond: 1000, PerMinute: int64(all.Requests)}); *all.Peak != want {
+	if want := (api.Peak{Client: "10.0.0.1", PerSecond: 1000, PerMinute: int64(all.Requests)}); *all.Peak != want {
 		t.Errorf("peak %+v, want %+v", all.Peak, want)
 	}
-	if part, _ := e.replayAt(requests*step, ReplayRequest{Policy: "app", Last: Duration(time.Second)}); part.Truncated || part.Requests != 1001 {
+	if part, _ := e.replayAt(requests*step, api.ReplayRequest{Policy: "app", Last: Duration(time.Second)}); part.Truncated || part.Requests != 1001 {
 		t.Errorf("%+v", part)
 	}
 }

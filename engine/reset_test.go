@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 const keyedConfig = `{"rate_limiters": {
@@ -19,16 +21,16 @@ func TestResetClearsTheClientsOwnBucketsAndNoOthers(t *testing.T) {
 	const address = "203.0.113.7"
 	client := visitor{"session": "s3cret", "user": "Alice", "X-Real-Ip": address}
 	for _, c := range []struct {
-		request       ResetRequest
+		request       api.ResetRequest
 		cleared, note string
 	}{
-		{ResetRequest{Target: address}, "login proxied site subnet", "api counts by"},
-		{ResetRequest{Target: address, Policy: "site"}, "site", ""},
-		{ResetRequest{Target: address, Policy: "everyone"}, "everyone", ""},
-		{ResetRequest{Target: address, Key: " alice", Policy: "login"}, "login", ""},
-		{ResetRequest{Target: "s3cret"}, "api", ""},
-		{ResetRequest{Target: "203.0.113.0/24", Policy: "subnet"}, "subnet", ""},
-		{ResetRequest{Target: "192.0.2.1"}, "", ""},
+		{api.ResetRequest{Target: address}, "login proxied site subnet", "api counts by"},
+		{api.ResetRequest{Target: address, Policy: "site"}, "site", ""},
+		{api.ResetRequest{Target: address, Policy: "everyone"}, "everyone", ""},
+		{api.ResetRequest{Target: address, Key: " alice", Policy: "login"}, "login", ""},
+		{api.ResetRequest{Target: "s3cret"}, "api", ""},
+		{api.ResetRequest{Target: "203.0.113.0/24", Policy: "subnet"}, "subnet", ""},
+		{api.ResetRequest{Target: "192.0.2.1"}, "", ""},
 	} {
 		d := newFixture(t, keyedConfig, Host{})
 		for policy := range d.gates {
@@ -51,8 +53,8 @@ func TestResetTakesEveryFormThatTopShows(t *testing.T) {
 			client := visitor{"Authorization": address, "user": "alice"}
 			d.want("allowed blocked", policy, address, client)
 			top, _ := d.Top(policy, 0)
-			row := top.Clients[slices.IndexFunc(top.Clients, func(c TopClient) bool { return c.Address == address })]
-			d.reset(ResetRequest{Target: row.Client, Policy: policy})
+			row := top.Clients[slices.IndexFunc(top.Clients, func(c api.TopClient) bool { return c.Address == address })]
+			d.reset(api.ResetRequest{Target: row.Client, Policy: policy})
 			d.want("allowed", policy, address, client)
 		}
 	}
@@ -60,16 +62,16 @@ func TestResetTakesEveryFormThatTopShows(t *testing.T) {
 
 func TestResetLiftsAnExactBanAndPointsToAWiderOne(t *testing.T) {
 	d := newFixture(t, fixtureConfig, Host{})
-	exact := d.made(d.Ban(TargetRequest{Target: "198.51.100.9", For: anHour}))
-	wide := d.made(d.Ban(TargetRequest{Target: "198.51.100.0/24", For: anHour}))
-	if result := d.reset(ResetRequest{Target: "198.51.100.9"}); !slices.Equal(result.Lifted, []string{exact.ID}) || !strings.Contains(result.Notes[0], wide.ID) {
+	exact := d.made(d.Ban(api.TargetRequest{Target: "198.51.100.9", For: anHour}))
+	wide := d.made(d.Ban(api.TargetRequest{Target: "198.51.100.0/24", For: anHour}))
+	if result := d.reset(api.ResetRequest{Target: "198.51.100.9"}); !slices.Equal(result.Lifted, []string{exact.ID}) || !strings.Contains(result.Notes[0], wide.ID) {
 		t.Errorf("got %+v", result)
 	}
 	d.want("blocked", "site", "198.51.100.9", nil)
-	d.reset(ResetRequest{Target: "198.51.100.0/24"})
+	d.reset(api.ResetRequest{Target: "198.51.100.0/24"})
 	d.want("allowed", "site", "198.51.100.9", nil)
 
-	for want, request := range map[string]ResetRequest{
+	for want, request := range map[string]api.ResetRequest{
 		"spans many buckets": {Target: "198.51.100.0/24"},
 		"keeps no counts":    {Target: "198.51.100.9", Policy: "office"},
 		"it is missing":      {},

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/fetch"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
@@ -40,12 +41,6 @@ type Fetch struct {
 
 // DownloadStorage keeps the last good copy of each URL. Caddy's storage is one.
 type DownloadStorage = fetch.Storage
-
-// RefreshRequest and RefreshResult are the JSON of `caddy guard refresh`.
-type (
-	RefreshRequest = control.RefreshRequest
-	RefreshResult  = control.RefreshResult
-)
 
 // mayBeURL allows for a URL that is in a placeholder.
 func mayBeURL(text string) bool { return fetch.IsURL(text) || strings.HasPrefix(text, "{") }
@@ -144,10 +139,10 @@ func (p *Policy) sources() (all, missing []string) {
 func (p *Policy) sourceTrouble() control.Trouble {
 	all, missing := p.sources()
 	if cause := p.missingSource(missing); cause != "" {
-		return control.Trouble{Condition: control.ConditionSourceMissing, Message: cause}
+		return control.Trouble{Condition: api.ConditionSourceMissing, Message: cause}
 	}
 	if cause := p.engine.files.Held(all); cause != "" {
-		return control.Trouble{Condition: control.ConditionSourceHeld, Message: cause}
+		return control.Trouble{Condition: api.ConditionSourceHeld, Message: cause}
 	}
 	return control.Trouble{}
 }
@@ -168,7 +163,7 @@ func (p *Policy) missingSource(missing []string) string {
 }
 
 // Refresh fetches now the URLs and DNS names of one policy or locator, or of all.
-func (e *Engine) Refresh(r RefreshRequest) (RefreshResult, error) {
+func (e *Engine) Refresh(r api.RefreshRequest) (api.RefreshResult, error) {
 	var names []string
 	if r.Policy != "" {
 		policies, named := e.Policies(), e.currentLocators()[r.Policy]
@@ -176,8 +171,8 @@ func (e *Engine) Refresh(r RefreshRequest) (RefreshResult, error) {
 			names, _ = policies[i].sources()
 		} else if named != nil {
 			names, _ = named.sources()
-		} else if _, err := e.Status(r.Policy, ""); err != nil { // for its advice on the name
-			return RefreshResult{}, err
+		} else if _, err := e.control.Status(r.Policy, ""); err != nil { // for its advice on the name
+			return api.RefreshResult{}, err
 		}
 		names = append(names, "") // never nil, which means all
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 func TestConditions(t *testing.T) {
@@ -23,9 +23,9 @@ func TestConditions(t *testing.T) {
 		d.want("allowed", "site", "172.17.0.1", nil)
 		d.want("allowed", "api", "172.17.0.1", visitor{"Authorization": "token"})
 	}
-	for policy, want := range map[string]Condition{
-		"spare": control.ConditionNoRoutes, "partners": control.ConditionEnforcing, "parked": control.ConditionOff,
-		"site": control.ConditionClientIPHidden, "api": control.ConditionEnforcing, "shop": control.ConditionLogOnly,
+	for policy, want := range map[string]api.Condition{
+		"spare": api.ConditionNoRoutes, "partners": api.ConditionEnforcing, "parked": api.ConditionOff,
+		"site": api.ConditionClientIPHidden, "api": api.ConditionEnforcing, "shop": api.ConditionLogOnly,
 	} {
 		if got := d.status(policy); got.Condition != want || got.Message == "" {
 			t.Errorf("%s is %s (%s), want %s", policy, got.Condition, got.Message, want)
@@ -64,12 +64,12 @@ func TestCountsSayWhatClientsGot(t *testing.T) {
 	d.want("allowed would_block would_block", "lax", "192.0.2.1", nil)
 	d.want("full", "lax", "192.0.2.2", nil)
 
-	for policy, want := range map[string]Period{
-		"strict": {Counts: Counts{Allowed: 2, Blocked: 2}, BlockRate: 0.5},
-		"lax":    {Counts: Counts{Allowed: 2, WouldBlock: 2}, WouldBlockRate: 0.5},
+	for policy, want := range map[string]api.Period{
+		"strict": {Counts: api.Counts{Allowed: 2, Blocked: 2}, BlockRate: 0.5},
+		"lax":    {Counts: api.Counts{Allowed: 2, WouldBlock: 2}, WouldBlockRate: 0.5},
 	} {
 		got := d.status(policy)
-		if got.Counts != (RecentCounts{Minute: want, Quarter: want, Hour: want}) || *got.Keys != (KeyUse{Used: 1, Capacity: 1}) {
+		if got.Counts != (api.RecentCounts{Minute: want, Quarter: want, Hour: want}) || *got.Keys != (api.KeyUse{Used: 1, Capacity: 1}) {
 			t.Errorf("%s: %+v with %+v", policy, got.Counts, got.Keys)
 		}
 	}

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
-	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
 // tuning holds the settings of a policy that an override can replace. Events
@@ -17,12 +17,12 @@ type tuning struct {
 	// denyChecks are those of an abuse_defense.
 	denyChecks *denyChecks
 	// changes is how this differs from the configured tuning.
-	changes Settings
+	changes api.Settings
 }
 
 // tune compiles the policy's configured settings with some changes.
-func (p *Policy) tune(changes Settings) (*tuning, error) {
-	if setting.IsZero(changes) {
+func (p *Policy) tune(changes api.Settings) (*tuning, error) {
+	if api.IsZero(changes) {
 		return &p.configured, nil
 	}
 	t := p.configured
@@ -53,12 +53,12 @@ func (t *tuning) changedRate() (Rate, error) {
 	return ParseRate(t.changes.Rate)
 }
 
-func (t *tuning) modeAndQuota() Settings {
-	s := Settings{Mode: t.mode, Burst: t.quota.Burst}
+func (t *tuning) modeAndQuota() api.Settings {
+	s := api.Settings{Mode: t.mode, Burst: t.quota.Burst}
 	if t.quota.Window != 0 {
 		s.Rate = rateOf(t.quota).String()
 	}
 	return s
 }
 
-func setsQuota(s Settings) bool { return s.Rate != "" || s.Burst != 0 }
+func setsQuota(s api.Settings) bool { return s.Rate != "" || s.Burst != 0 }

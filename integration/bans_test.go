@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 	"github.com/caddyguard/caddy-guard/internal/redistest"
 )
@@ -20,9 +20,9 @@ const (
 	otherSite = "http://127.0.0.1:$PORT_OTHER/"
 )
 
-func (o operator) bans(query string) engine.BanList {
+func (o operator) bans(query string) api.BanList {
 	o.t.Helper()
-	return askGuard[engine.BanList](o, "bans?"+query)
+	return askGuard[api.BanList](o, "bans?"+query)
 }
 
 // banningConfig has a second HTTP server with no policy, and a layer4 gate whose
@@ -147,7 +147,7 @@ func TestOneProbeBansEverywhere(t *testing.T) {
 		o.remove(made.ID)
 		o.Want(403, "/", ct.From(scanner))
 	}
-	askGuard[engine.ResetResult](o, "reset", jsonBody(`{"target": "`+network+`5"}`))
+	askGuard[api.ResetResult](o, "reset", jsonBody(`{"target": "`+network+`5"}`))
 	o.Want(404, "/missing/again", ct.From(network+"5"))
 
 	if text := <-messages; !strings.Contains(text, "`"+scanner+"` for 1h everywhere") || strings.Contains(text, "<") {
@@ -333,7 +333,7 @@ https://localhost:$PORT_QUIC {
 		o.Want(status, site+"/staff", host, ct.From(client), ct.Using(versions["HTTP/2.0"]))
 		o.Want(status, quicOnly+"/", host, ct.From(client), ct.Using(httpVersions(t, "127.0.0.1")["HTTP/3.0"]))
 		for _, url := range []string{"https://localhost:$PORT/", "https://localhost:$PORT/staff", "https://localhost:$PORT_QUIC/"} {
-			e := o.explain(engine.ExplainRequest{Address: client, URL: url})
+			e := o.explain(api.ExplainRequest{Address: client, URL: url})
 			if refused := status == 403; (e.Result == "refused") != refused || refused && e.AnsweredBy != "" {
 				t.Errorf("%s gets %d at %s, and explain says %q, answered by %q", client, status, url, e.Summary, e.AnsweredBy)
 			}
@@ -361,7 +361,7 @@ example.com {
 	rate_limit /.env trap
 	rate_limit /api 100/m
 }`, banTrap, proxy))
-	var report engine.OfflineReplay
+	var report api.OfflineReplay
 	if err := json.Unmarshal([]byte(o.run("replay access.log --json --config "+config)), &report); err != nil {
 		t.Fatal(err)
 	}
@@ -460,7 +460,7 @@ func TestBansOutlastTheProcess(t *testing.T) {
 	// After kill -9, what was saved in the background holds, and so does a lifting.
 	saved := func() string { return fmt.Sprint(filepath.Glob(o.Path("data/caddy/guard/bans/*.bans"))) }
 	for _, change := range []func(){
-		func() { askGuard[engine.ResetResult](o, "reset", jsonBody(`{"target": "11.0.0.0"}`)) },
+		func() { askGuard[api.ResetResult](o, "reset", jsonBody(`{"target": "11.0.0.0"}`)) },
 		func() { o.Want(429, "/.env", ct.From("203.0.113.3")) },
 	} {
 		before := saved()
@@ -491,7 +491,7 @@ func TestBansReachTheFleet(t *testing.T) {
 	fleet[1].Want(429, "/.env", ct.From("203.0.113.2"))
 	everyNode(403, "203.0.113.1")
 	everyNode(403, "203.0.113.2")
-	askGuard[engine.ResetResult](fleet[2], "reset", jsonBody(`{"target": "203.0.113.2"}`))
+	askGuard[api.ResetResult](fleet[2], "reset", jsonBody(`{"target": "203.0.113.2"}`))
 	everyNode(200, "203.0.113.2")
 
 	for n := range 9 {

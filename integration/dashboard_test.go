@@ -10,7 +10,7 @@ import (
 	"github.com/go-rod/rod"
 	"github.com/go-rod/rod/lib/input"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/internal/browsertest"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
@@ -98,9 +98,9 @@ func shopWith(options string) string {
 	return ct.Site("abuse_defense shop {\n"+options+"\n}", "abuse_defense shop")
 }
 
-func shopStatus(t *testing.T, c *ct.Caddy) engine.PolicyStatus {
+func shopStatus(t *testing.T, c *ct.Caddy) api.PolicyStatus {
 	t.Helper()
-	var status engine.Status
+	var status api.Status
 	if err := json.Unmarshal([]byte(c.Admin("/guard/status?policy=shop").Body), &status); err != nil || len(status.Policies) != 1 {
 		t.Fatalf("no status of shop: %v", err)
 	}

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
@@ -36,7 +36,7 @@ func TestExplainAllowsForDropBanned(t *testing.T) {
 	const banned, other, client = "127.0.0.9", "127.0.0.8", "203.0.113.7"
 	o := operate(t, config)
 	o.override("ban", `{"target": "`+banned+`", "for": "1h"}`)
-	want := func(r engine.ExplainRequest, result string, dropped bool) {
+	want := func(r api.ExplainRequest, result string, dropped bool) {
 		t.Helper()
 		e := o.explain(r)
 		if said := e.Summary + strings.Join(e.Notes, " "); e.Result != result || strings.Contains(said, "drop_banned") != dropped {
@@ -57,18 +57,18 @@ func TestExplainAllowsForDropBanned(t *testing.T) {
 			t.Errorf("%+v: a real request ended with %v", c, err)
 		}
 		result := map[bool]string{true: "refused", false: "passes"}[c.dropped || c.address == banned]
-		want(engine.ExplainRequest{URL: c.url, Address: c.address, Peer: c.peer}, result, c.dropped)
+		want(api.ExplainRequest{URL: c.url, Address: c.address, Peer: c.peer}, result, c.dropped)
 	}
-	want(engine.ExplainRequest{URL: direct, Address: banned}, "refused", true)
-	want(engine.ExplainRequest{URL: proxied, Address: banned}, "refused", true)
-	want(engine.ExplainRequest{Address: banned}, "refused", true)
-	want(engine.ExplainRequest{Address: other}, "passes", false)
+	want(api.ExplainRequest{URL: direct, Address: banned}, "refused", true)
+	want(api.ExplainRequest{URL: proxied, Address: banned}, "refused", true)
+	want(api.ExplainRequest{Address: banned}, "refused", true)
+	want(api.ExplainRequest{Address: other}, "passes", false)
 
 	// An earned ban is heeded too, and explaining it counts no refusal.
 	o.Reload(strings.Replace(config, "respond ok", "rate_limit /.env 0/s {\nban 1h everywhere\n}\nrespond ok", 1))
 	o.Want(429, proxied+"/.env", ct.From(client))
-	want(engine.ExplainRequest{URL: direct, Address: client}, "refused", true)
-	want(engine.ExplainRequest{URL: proxied, Address: "192.0.2.1", Peer: client}, "refused", true)
-	want(engine.ExplainRequest{URL: open, Address: client}, "refused", false)
+	want(api.ExplainRequest{URL: direct, Address: client}, "refused", true)
+	want(api.ExplainRequest{URL: proxied, Address: "192.0.2.1", Peer: client}, "refused", true)
+	want(api.ExplainRequest{URL: open, Address: client}, "refused", false)
 	o.WantDecisions(1, "kind=rate_limit", "result=blocked")
 }

@@ -10,19 +10,19 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
-func (o operator) explain(request engine.ExplainRequest) engine.Explanation {
+func (o operator) explain(request api.ExplainRequest) api.Explanation {
 	o.t.Helper()
 	request.URL = o.WithPorts(request.URL)
 	body, _ := json.Marshal(request)
-	return askGuard[engine.Explanation](o, "explain", jsonBody(string(body)))
+	return askGuard[api.Explanation](o, "explain", jsonBody(string(body)))
 }
 
 // wayOf spells the policies that were asked, with their results.
-func wayOf(e engine.Explanation) string {
+func wayOf(e api.Explanation) string {
 	var steps []string
 	for _, v := range e.Policies {
 		steps = append(steps, v.Policy+" "+v.Result)
@@ -148,7 +148,7 @@ func TestExplainAgreesWithRealRequestsOverGeneratedRoutes(t *testing.T) {
 	for range requests {
 		host := fmt.Sprintf("site%d.test:%d", g.IntN(sites+1), o.Port("PORT"))
 		uri := g.pick("/", "/a", "/a/b", "/a/c/d", "/c/d", "/c/a/b") + g.pick("", "", "?debug=1")
-		question := engine.ExplainRequest{
+		question := api.ExplainRequest{
 			Address: fmt.Sprint("192.0.2.", 1+2*g.IntN(5)), URL: "http://" + host + uri, Method: g.pick("GET", "POST"),
 			Headers: map[string]string{"X-Plan": g.pick("", "pro"), "User-Agent": g.pick("curl", "curl", "a BadBot")},
 		}
@@ -166,7 +166,7 @@ func TestExplainAgreesWithRealRequestsOverGeneratedRoutes(t *testing.T) {
 		}
 		// The listener wrapper refuses before any site's error routes.
 		if by := response.Header.Get("Refused-By"); by != "" {
-			if !slices.ContainsFunc(explained.Policies, func(v engine.Verdict) bool { return v.Refused && v.Policy == by }) {
+			if !slices.ContainsFunc(explained.Policies, func(v api.Verdict) bool { return v.Refused && v.Policy == by }) {
 				t.Fatalf("%+v was refused by %s, but explain says %s", question, by, wayOf(explained))
 			}
 			refusers[by]++
@@ -260,24 +260,24 @@ func TestExplainAsksOnlyThePoliciesOnTheWayAndNamesWhatItLacks(t *testing.T) {
 	type texts = map[string]string
 	for _, c := range []struct {
 		path      string
-		request   engine.ExplainRequest
+		request   api.ExplainRequest
 		way, says string
 	}{
-		{"/api", engine.ExplainRequest{Address: inside}, "unknown: api unknown, " + matcher, "--header 'Authorization: <value>'"},
-		{"/api", engine.ExplainRequest{Address: inside, Key: "t"}, "unknown: api unknown, " + matcher, "Not judged without header:X-Plan: api."},
-		{"/api", engine.ExplainRequest{Address: inside, Key: "t", Headers: texts{"X-Plan": ""}}, "refused: api blocked", "is refused by api."},
-		{"/api", engine.ExplainRequest{Address: inside, Headers: texts{"authorization": "t", "X-Plan": "pro"}}, "passes: api allowed, " + matcher, "empty 200"},
-		{"/billing", engine.ExplainRequest{Address: inside, Key: "t"}, "unknown: api unknown, " + matcher, "--header 'X-Plan: <value>'"},
-		{"/billing", engine.ExplainRequest{Address: inside, Key: "t", Headers: texts{"X-Plan": "free"}}, "unknown: api blocked, " + matcher, "if the request gets there"},
-		{"/me", engine.ExplainRequest{Address: inside}, "unknown: users unknown, " + matcher, "--attribute '{http.auth.user.id}="},
-		{"/me", engine.ExplainRequest{Address: inside, Attributes: texts{"{http.auth.user.id}": "ann"}}, "passes: users allowed, " + matcher, ""},
-		{"/direct", engine.ExplainRequest{Address: outside}, "unknown: office blocked, office blocked", "--peer <address>"},
-		{"/direct", engine.ExplainRequest{Address: outside, Peer: "192.0.2.1"}, "refused: office blocked", ""},
-		{"/old", engine.ExplainRequest{Address: inside}, "passes: " + matcher, ""},
-		{"/old", engine.ExplainRequest{Address: inside, Method: "post"}, "unknown: legacy unknown, " + matcher, "--header 'X-Tenant: <value>'"},
-		{"/old", engine.ExplainRequest{Address: inside, Method: "post", Headers: texts{"X-Tenant": "acme"}}, "refused: legacy blocked", ""},
-		{"/app.js", engine.ExplainRequest{Address: outside}, "passes: office blocked", "answered by abort"},
-		{"/hidden", engine.ExplainRequest{Address: inside}, "passes: " + matcher, "answered by static_response 404"},
+		{"/api", api.ExplainRequest{Address: inside}, "unknown: api unknown, " + matcher, "--header 'Authorization: <value>'"},
+		{"/api", api.ExplainRequest{Address: inside, Key: "t"}, "unknown: api unknown, " + matcher, "Not judged without header:X-Plan: api."},
+		{"/api", api.ExplainRequest{Address: inside, Key: "t", Headers: texts{"X-Plan": ""}}, "refused: api blocked", "is refused by api."},
+		{"/api", api.ExplainRequest{Address: inside, Headers: texts{"authorization": "t", "X-Plan": "pro"}}, "passes: api allowed, " + matcher, "empty 200"},
+		{"/billing", api.ExplainRequest{Address: inside, Key: "t"}, "unknown: api unknown, " + matcher, "--header 'X-Plan: <value>'"},
+		{"/billing", api.ExplainRequest{Address: inside, Key: "t", Headers: texts{"X-Plan": "free"}}, "unknown: api blocked, " + matcher, "if the request gets there"},
+		{"/me", api.ExplainRequest{Address: inside}, "unknown: users unknown, " + matcher, "--attribute '{http.auth.user.id}="},
+		{"/me", api.ExplainRequest{Address: inside, Attributes: texts{"{http.auth.user.id}": "ann"}}, "passes: users allowed, " + matcher, ""},
+		{"/direct", api.ExplainRequest{Address: outside}, "unknown: office blocked, office blocked", "--peer <address>"},
+		{"/direct", api.ExplainRequest{Address: outside, Peer: "192.0.2.1"}, "refused: office blocked", ""},
+		{"/old", api.ExplainRequest{Address: inside}, "passes: " + matcher, ""},
+		{"/old", api.ExplainRequest{Address: inside, Method: "post"}, "unknown: legacy unknown, " + matcher, "--header 'X-Tenant: <value>'"},
+		{"/old", api.ExplainRequest{Address: inside, Method: "post", Headers: texts{"X-Tenant": "acme"}}, "refused: legacy blocked", ""},
+		{"/app.js", api.ExplainRequest{Address: outside}, "passes: office blocked", "answered by abort"},
+		{"/hidden", api.ExplainRequest{Address: inside}, "passes: " + matcher, "answered by static_response 404"},
 	} {
 		c.request.URL = "http://shop.test:$PORT" + c.path
 		got := o.explain(c.request)
@@ -286,7 +286,7 @@ func TestExplainAsksOnlyThePoliciesOnTheWayAndNamesWhatItLacks(t *testing.T) {
 		}
 	}
 	// Behind a load balancer the public port is not Caddy's.
-	if got := o.explain(engine.ExplainRequest{Address: outside, URL: "shop.test/admin"}); got.Result != "refused" || len(got.Notes) != 1 {
+	if got := o.explain(api.ExplainRequest{Address: outside, URL: "shop.test/admin"}); got.Result != "refused" || len(got.Notes) != 1 {
 		t.Errorf("%+v", got)
 	}
 	o.WantMetric(before, "caddy_guard_decisions_total")

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
@@ -84,17 +84,17 @@ func (p *publisher) standIn(config string) string {
 	})
 }
 
-func sourceStatus(t *testing.T, c *ct.Caddy, path string) (file engine.FileStatus, conditions map[string]engine.Condition) {
+func sourceStatus(t *testing.T, c *ct.Caddy, path string) (file api.FileStatus, conditions map[string]api.Condition) {
 	t.Helper()
-	var status engine.Status
+	var status api.Status
 	if err := json.Unmarshal([]byte(c.Admin("/guard/status").Body), &status); err != nil {
 		t.Fatal(err)
 	}
-	conditions = map[string]engine.Condition{}
+	conditions = map[string]api.Condition{}
 	for _, p := range status.Policies {
 		conditions[p.Name] = p.Condition
 	}
-	i := slices.IndexFunc(status.Files, func(f engine.FileStatus) bool { return strings.HasSuffix(f.Path, path) })
+	i := slices.IndexFunc(status.Files, func(f api.FileStatus) bool { return strings.HasSuffix(f.Path, path) })
 	if i < 0 {
 		t.Fatalf("status has no %s: %+v", path, status.Files)
 	}
@@ -104,7 +104,7 @@ func sourceStatus(t *testing.T, c *ct.Caddy, path string) (file engine.FileStatu
 // refreshNow returns the results in the order of the config, as "updated failed".
 func refreshNow(t *testing.T, c *ct.Caddy, policy string) string {
 	t.Helper()
-	var result engine.RefreshResult
+	var result api.RefreshResult
 	answer := c.Admin("/guard/refresh", ct.Post("application/json", fmt.Sprintf(`{"policy": %q}`, policy)))
 	if err := json.Unmarshal([]byte(answer.Body), &result); err != nil || answer.Status != http.StatusOK {
 		t.Fatalf("refresh: %d %s", answer.Status, answer.Body)

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
@@ -53,7 +53,7 @@ func TestKeysAreShownStoredAndLoggedOnlyHashed(t *testing.T) {
 	key, from := ct.Header("X-Api-Key", secret), ct.From("203.0.113.7")
 	o.WantEach([]int{200, 200, 429}, "/", key, from)
 
-	var top engine.Top
+	var top api.Top
 	if err := json.Unmarshal([]byte(o.run("top api --json")), &top); err != nil || len(top.Clients) != 1 {
 		t.Fatalf("top is %+v, %v", top, err)
 	}

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
@@ -69,27 +69,27 @@ func askGuard[Out any](o operator, path string, options ...ct.Option) (out Out) 
 
 func jsonBody(body string) ct.Option { return ct.Post("application/json", body) }
 
-func (o operator) override(verb, body string) engine.OverrideStatus {
+func (o operator) override(verb, body string) api.OverrideStatus {
 	o.t.Helper()
-	return askGuard[engine.OverrideStatus](o, verb, jsonBody(body))
+	return askGuard[api.OverrideStatus](o, verb, jsonBody(body))
 }
 
-func (o operator) remove(id string) engine.OverrideStatus {
+func (o operator) remove(id string) api.OverrideStatus {
 	o.t.Helper()
-	return askGuard[engine.OverrideStatus](o, "overrides/"+id, ct.Method("DELETE"))
+	return askGuard[api.OverrideStatus](o, "overrides/"+id, ct.Method("DELETE"))
 }
 
-func (o operator) overrides() []engine.OverrideStatus {
+func (o operator) overrides() []api.OverrideStatus {
 	o.t.Helper()
-	return askGuard[engine.OverrideList](o, "overrides").Overrides
+	return askGuard[api.OverrideList](o, "overrides").Overrides
 }
 
-func (o operator) policy(name string) engine.PolicyStatus {
+func (o operator) policy(name string) api.PolicyStatus {
 	o.t.Helper()
-	return askGuard[engine.Status](o, "status?policy="+name).Policies[0]
+	return askGuard[api.Status](o, "status?policy="+name).Policies[0]
 }
 
-func (o operator) wantCondition(name string, want engine.Condition, texts ...string) {
+func (o operator) wantCondition(name string, want api.Condition, texts ...string) {
 	o.t.Helper()
 	got := o.policy(name)
 	if got.Condition != want {
@@ -98,7 +98,7 @@ func (o operator) wantCondition(name string, want engine.Condition, texts ...str
 	o.wantTexts(got.Message, texts...)
 }
 
-func (o operator) awaitCondition(name string, want engine.Condition) {
+func (o operator) awaitCondition(name string, want api.Condition) {
 	o.t.Helper()
 	ct.Eventually(o.t, name+" to be "+string(want), func() bool { return o.policy(name).Condition == want })
 }

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
@@ -40,7 +40,7 @@ func TestLiveReplayOfALimiterGoesByItsOwnKey(t *testing.T) {
 	if strings.Contains(output, "s3cret") || strings.Contains(output, "--burst") {
 		t.Errorf("the report shows a key, or a burst that the limiter cannot take:\n%s", output)
 	}
-	login := askGuard[engine.LiveReplay](o, "replay", jsonBody(`{"policy": "login", "rate": "3/h"}`))
+	login := askGuard[api.LiveReplay](o, "replay", jsonBody(`{"policy": "login", "rate": "3/h"}`))
 
 	o.override("set", `{"policy": "api", "rate": "5/h"}`)
 	o.override("set", `{"policy": "login", "rate": "3/h"}`)

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
@@ -72,7 +72,7 @@ func TestLiveReplayGivesTheRefusalsOfEnforcing(t *testing.T) {
 	draft := []string{
 		"--policy", "watching", "--rate", "1/d", "--burst", "12", "--deny-cidr", "192.0.2.4/31", "--deny-user-agent", "BadBot", "--require-user-agent",
 	}
-	report := replayed[engine.LiveReplay](t, c, draft...)
+	report := replayed[api.LiveReplay](t, c, draft...)
 	if report.Requests != 300 || report.Clients != 9 || report.Truncated || report.SpanSeconds >= report.LastSeconds {
 		t.Errorf("%+v", report)
 	}
@@ -92,11 +92,11 @@ func TestLiveReplayGivesTheRefusalsOfEnforcing(t *testing.T) {
 		t.Errorf("the replay refused %v, and enforcing %v", top, refusals)
 	}
 	// Without a draft, a policy replays its own settings.
-	if own := replayed[engine.LiveReplay](t, c, "--policy", "enforcing"); !maps.Equal(own.ByReason, report.ByReason) {
+	if own := replayed[api.LiveReplay](t, c, "--policy", "enforcing"); !maps.Equal(own.ByReason, report.ByReason) {
 		t.Errorf("got %v, want %v", own.ByReason, report.ByReason)
 	}
-	suggested := replayed[engine.LiveReplay](t, c, "--policy", "watching").Suggested
-	if gentle := replayed[engine.LiveReplay](t, c,
+	suggested := replayed[api.LiveReplay](t, c, "--policy", "watching").Suggested
+	if gentle := replayed[api.LiveReplay](t, c,
 		"--policy", "watching", "--rate", suggested.Rate.String(), "--burst", fmt.Sprint(suggested.Burst)); gentle.WouldBlock != 0 {
 		t.Errorf("the suggestion %+v refuses %d requests", suggested, gentle.WouldBlock)
 	}
@@ -119,7 +119,7 @@ func TestLiveReplayOutlivesReloadsAndShowsClientTextAsText(t *testing.T) {
 			t.Errorf("the output lacks %q (%v):\n%s%s", want, err, text, stderr)
 		}
 	}
-	if none := replayed[engine.LiveReplay](t, c, "--policy", "shop", "--last", "1ms"); none.Requests != 0 || none.Peak != nil {
+	if none := replayed[api.LiveReplay](t, c, "--policy", "shop", "--last", "1ms"); none.Requests != 0 || none.Peak != nil {
 		t.Errorf("%+v", none)
 	}
 
@@ -148,15 +148,15 @@ func TestLiveReplayOutlivesReloadsAndShowsClientTextAsText(t *testing.T) {
 
 	// A draft is laid over the overrides in force.
 	c.Admin("/guard/set", ct.Post("application/json", `{"policy":"shop","burst":2}`))
-	if report := replayed[engine.LiveReplay](t, c, "--policy", "shop", "--rate", "1/d"); report.WouldBlock != 1 || report.Draft.Burst != 2 {
+	if report := replayed[api.LiveReplay](t, c, "--policy", "shop", "--rate", "1/d"); report.WouldBlock != 1 || report.Draft.Burst != 2 {
 		t.Errorf("%+v", report)
 	}
 	c.Admin("/guard/exempt", ct.Post("application/json", `{"target":"192.0.2.1","for":"1h"}`))
-	if report := replayed[engine.LiveReplay](t, c, "--policy", "shop"); report.Requests != 3 || report.WouldBlock != 0 {
+	if report := replayed[api.LiveReplay](t, c, "--policy", "shop"); report.Requests != 3 || report.WouldBlock != 0 {
 		t.Errorf("%+v", report)
 	}
 	c.Admin("/guard/explain", ct.Post("application/json", `{"address":"192.0.2.9"}`))
-	if report := replayed[engine.LiveReplay](t, c, "--policy", "shop", "--deny-cidr", "192.0.2.1,::1"); report.Requests != 3 || report.WouldBlock != 3 {
+	if report := replayed[api.LiveReplay](t, c, "--policy", "shop", "--deny-cidr", "192.0.2.1,::1"); report.Requests != 3 || report.WouldBlock != 3 {
 		t.Errorf("%+v", report)
 	}
 	wantReplayError(t, c, "nothing to replay")

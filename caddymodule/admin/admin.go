@@ -13,25 +13,26 @@ import (
 	"github.com/caddyguard/caddy-guard/caddymodule"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/adminclient"
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/internal/suggest"
 )
 
 const prefix = adminclient.Prefix
 
-func init() { caddy.RegisterModule(api{}) }
+func init() { caddy.RegisterModule(module{}) }
 
-type api struct{}
+type module struct{}
 
-func (api) CaddyModule() caddy.ModuleInfo {
-	return caddy.ModuleInfo{ID: "admin.api.guard", New: func() caddy.Module { return new(api) }}
+func (module) CaddyModule() caddy.ModuleInfo {
+	return caddy.ModuleInfo{ID: "admin.api.guard", New: func() caddy.Module { return new(module) }}
 }
 
 // Provision registers the metrics, because after a failed reload /metrics
 // serves the registry of a config whose guard app may never have loaded.
-func (api) Provision(ctx caddy.Context) error { return caddymodule.RegisterMetrics(ctx) }
+func (module) Provision(ctx caddy.Context) error { return caddymodule.RegisterMetrics(ctx) }
 
 // Routes has one pattern, so that a wrong path or method gets a JSON error too.
-func (api) Routes() []caddy.AdminRoute {
+func (module) Routes() []caddy.AdminRoute {
 	return []caddy.AdminRoute{{Pattern: prefix, Handler: caddy.AdminHandlerFunc(serve)}}
 }
 
@@ -83,6 +84,11 @@ func answer[Out any](call func(*engine.Engine, *http.Request) (Out, error)) hand
 	}
 }
 
+// command is [withBody] for one of the control's commands.
+func command[In, Out any](call func(*engine.Control, In) (Out, error)) handler {
+	return withBody(func(e *engine.Engine, in In) (Out, error) { return call(e.Control(), in) })
+}
+
 // withBody is [answer] for a function that takes the request's JSON body.
 func withBody[In, Out any](call func(*engine.Engine, In) (Out, error)) handler {
 	return answer(func(e *engine.Engine, r *http.Request) (out Out, err error) {
@@ -104,9 +110,9 @@ func asAPIError(err error) error {
 		return apiErr
 	}
 	switch {
-	case errors.Is(err, engine.ErrNotFound):
+	case errors.Is(err, api.ErrNotFound):
 		return failure(http.StatusNotFound, err)
-	case errors.Is(err, engine.ErrTooManyOverrides):
+	case errors.Is(err, api.ErrTooManyOverrides):
 		return failure(http.StatusConflict, err)
 	}
 	return failure(http.StatusBadRequest, err)

@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/internal/suggest"
 )
 
@@ -19,9 +20,9 @@ func listBans(w http.ResponseWriter, r *http.Request, e *engine.Engine) error {
 		return asAPIError(err)
 	}
 	if !plain {
-		return answer(func(e *engine.Engine, _ *http.Request) (engine.BanList, error) { return e.Bans(request) })(w, r, e)
+		return answer(func(e *engine.Engine, _ *http.Request) (api.BanList, error) { return e.Control().Bans(request) })(w, r, e)
 	}
-	networks, err := e.BannedNetworks(request)
+	networks, err := e.Control().BannedNetworks(request)
 	if err != nil {
 		return asAPIError(err)
 	}
@@ -38,12 +39,12 @@ func listBans(w http.ResponseWriter, r *http.Request, e *engine.Engine) error {
 	return out.Flush()
 }
 
-func banRequest(r *http.Request) (request engine.BanRequest, plain bool, err error) {
+func banRequest(r *http.Request) (request api.BanRequest, plain bool, err error) {
 	if err := onlyParameters(r, "policy", "client", "everywhere", "limit", "after", "format"); err != nil {
 		return request, false, err
 	}
 	query := r.URL.Query()
-	request = engine.BanRequest{Policy: query.Get("policy"), Client: query.Get("client"), After: query.Get("after")}
+	request = api.BanRequest{Policy: query.Get("policy"), Client: query.Get("client"), After: query.Get("after")}
 	if query.Has("everywhere") {
 		if request.Everywhere, err = strconv.ParseBool(query.Get("everywhere")); err != nil {
 			return request, false, fmt.Errorf("everywhere: %.40q is not a flag: use true or false", query.Get("everywhere"))

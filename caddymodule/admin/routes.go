@@ -8,6 +8,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/caddymodule"
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/internal/suggest"
 )
 
@@ -16,11 +17,11 @@ var routes = []route{
 	{http.MethodGet, "top", answer(top)},
 	{http.MethodGet, "bans", listBans},
 	{http.MethodPost, "explain", withBody(explain)},
-	{http.MethodPost, "reset", withBody((*engine.Engine).Reset)},
-	{http.MethodPost, "ban", withBody((*engine.Engine).Ban)},
-	{http.MethodPost, "exempt", withBody((*engine.Engine).Exempt)},
-	{http.MethodPost, "set", withBody((*engine.Engine).Set)},
-	{http.MethodPost, "mode", withBody((*engine.Engine).SetMode)},
+	{http.MethodPost, "reset", command((*engine.Control).Reset)},
+	{http.MethodPost, "ban", command((*engine.Control).Ban)},
+	{http.MethodPost, "exempt", command((*engine.Control).Exempt)},
+	{http.MethodPost, "set", command((*engine.Control).Set)},
+	{http.MethodPost, "mode", command((*engine.Control).SetMode)},
 	{http.MethodPost, "refresh", withBody((*engine.Engine).Refresh)},
 	{http.MethodGet, "overrides", answer(listOverrides)},
 	{http.MethodDelete, "overrides/", answer(removeOverride)},
@@ -28,34 +29,34 @@ var routes = []route{
 }
 
 // explain asks the app, which unlike the engine knows the routes.
-func explain(e *engine.Engine, request engine.ExplainRequest) (engine.Explanation, error) {
+func explain(e *engine.Engine, request api.ExplainRequest) (api.Explanation, error) {
 	if app := caddymodule.ActiveApp(); app != nil {
 		return app.Explain(request)
 	}
-	return e.Explain(request)
+	return e.Control().Explain(request)
 }
 
-func top(e *engine.Engine, r *http.Request) (engine.Top, error) {
+func top(e *engine.Engine, r *http.Request) (api.Top, error) {
 	if err := onlyParameters(r, "policy", "limit"); err != nil {
-		return engine.Top{}, err
+		return api.Top{}, err
 	}
 	query := r.URL.Query()
 	most, err := strconv.Atoi(query.Get("limit"))
 	if query.Has("limit") && (err != nil || most == 0) {
-		return engine.Top{}, fmt.Errorf("limit: %.40q is not a number of clients: use one such as 20", query.Get("limit"))
+		return api.Top{}, fmt.Errorf("limit: %.40q is not a number of clients: use one such as 20", query.Get("limit"))
 	}
-	return e.Top(query.Get("policy"), most)
+	return e.Control().Top(query.Get("policy"), most)
 }
 
-func listOverrides(e *engine.Engine, r *http.Request) (engine.OverrideList, error) {
-	return e.Overrides(), onlyParameters(r)
+func listOverrides(e *engine.Engine, r *http.Request) (api.OverrideList, error) {
+	return e.Control().Overrides(), onlyParameters(r)
 }
 
-func removeOverride(e *engine.Engine, r *http.Request) (engine.OverrideStatus, error) {
+func removeOverride(e *engine.Engine, r *http.Request) (api.OverrideStatus, error) {
 	if err := onlyParameters(r, "reason"); err != nil {
-		return engine.OverrideStatus{}, err
+		return api.OverrideStatus{}, err
 	}
-	return e.RemoveOverride(r.PathValue("id"), r.URL.Query().Get("reason"))
+	return e.Control().RemoveOverride(r.PathValue("id"), r.URL.Query().Get("reason"))
 }
 
 // onlyParameters refuses a query parameter that the route would ignore.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/shortlist"
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 func status(e *engine.Engine, r *http.Request) (shortlist.Status, error) {
@@ -18,7 +19,7 @@ func status(e *engine.Engine, r *http.Request) (shortlist.Status, error) {
 	if query.Has("limit") && (err != nil || most < 1) {
 		return shortlist.Status{}, fmt.Errorf("limit: %.40q is not a number of policies: use one such as 20", query.Get("limit"))
 	}
-	whole, err := e.Status(query.Get("policy"), engine.HistoryScope(query.Get("history")))
+	whole, err := e.Control().Status(query.Get("policy"), api.HistoryScope(query.Get("history")))
 	if err != nil {
 		return shortlist.Status{}, err
 	}

@@ -13,14 +13,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // publicClient matches what may go into a URL: addresses, and a hashed key.
 var publicClient = regexp.MustCompile(`^(key:[[:xdigit:]]*|[[:xdigit:]]*[.:][[:xdigit:].:/-]*)$`)
 
 func bansCommand(o *options) *cobra.Command {
-	var request engine.BanRequest
+	var request api.BanRequest
 	var plain bool
 	cmd := &cobra.Command{
 		Use:   "bans [<address, network or hashed key>]",
@@ -78,7 +78,7 @@ func printPlain(w io.Writer, o *options, path string) error {
 	return err
 }
 
-func showBanList(w io.Writer, list engine.BanList) {
+func showBanList(w io.Writer, list api.BanList) {
 	if len(list.Bans) == 0 {
 		fmt.Fprintln(w, "There are no such bans.")
 	} else {
@@ -90,7 +90,7 @@ func showBanList(w io.Writer, list engine.BanList) {
 	showLines(w, "Warning: ", list.Problems)
 }
 
-func showBans(w io.Writer, bans []engine.Ban) {
+func showBans(w io.Writer, bans []api.Ban) {
 	table := newTable(w, "CLIENT", "POLICY", "HOLDS", "LEFT", "OFFENCE", "CAUSE", "REQUEST")
 	for _, b := range bans {
 		holds, offence, cause := "at the limiter", fmt.Sprint(b.Offence), b.Reason
@@ -115,7 +115,7 @@ func showBans(w io.Writer, bans []engine.Ban) {
 }
 
 // showBanTotals is the part of status about bans. totals is nil if no limiter has any.
-func showBanTotals(w io.Writer, totals *engine.BanTotals) {
+func showBanTotals(w io.Writer, totals *api.BanTotals) {
 	if totals == nil {
 		return
 	}

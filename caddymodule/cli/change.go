@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 func banCommand(o *options) *cobra.Command {
@@ -36,11 +37,11 @@ ban". A key is stored only hashed, and can be given as top shows it.`,
 
 // targetCommand completes a verb that takes a target and a duration.
 func targetCommand(o *options, cmd *cobra.Command) *cobra.Command {
-	var request engine.TargetRequest
+	var request api.TargetRequest
 	cmd.Args = arguments(1, 1)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request.Target = args[0]
-		return post(cmd, o, cmd.Name(), request, func(w io.Writer, made engine.OverrideStatus) {
+		return post(cmd, o, cmd.Name(), request, func(w io.Writer, made api.OverrideStatus) {
 			showIfTakenAsKey(w, request.Target, made.Target)
 			showChange(w, made)
 		})
@@ -65,7 +66,7 @@ func isHashedKey(text string) bool { return strings.HasPrefix(text, "key:") }
 const untilRemoved = "How long it lasts, such as 30m, 12h or 7d (default: until it is removed)"
 
 func setCommand(o *options) *cobra.Command {
-	var request engine.SetRequest
+	var request api.SetRequest
 	cmd := &cobra.Command{
 		Use:   "set <policy> <rate> [--for <duration>]",
 		Short: "Changes a limiter's rate without losing its counts",
@@ -100,7 +101,7 @@ sets something else. A list replaces the configured one, and "" empties it.`,
 }
 
 func modeCommand(o *options) *cobra.Command {
-	var request engine.ModeRequest
+	var request api.ModeRequest
 	cmd := &cobra.Command{
 		Use:   "mode <policy> <enforce|log_only|off>",
 		Short: "Switches a policy to enforce, log_only or off",
@@ -118,7 +119,7 @@ the clients that it would refuse.`,
 	return cmd
 }
 
-func showChange(w io.Writer, o engine.OverrideStatus) {
+func showChange(w io.Writer, o api.OverrideStatus) {
 	until := "until it is removed"
 	if !o.Expires.IsZero() {
 		until = fmt.Sprintf("for %s, until %s", brief(o.Expires.Sub(o.Created)), o.Expires.Local().Format(time.DateTime+" MST"))

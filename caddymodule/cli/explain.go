@@ -10,11 +10,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 func explainCommand(o *options) *cobra.Command {
-	request := engine.ExplainRequest{Attributes: map[string]string{}, Headers: map[string]string{}}
+	request := api.ExplainRequest{Attributes: map[string]string{}, Headers: map[string]string{}}
 	var attributes, headers []string
 	var agent string
 	cmd := &cobra.Command{
@@ -65,7 +65,7 @@ note names the flag that supplies it.`,
 	return cmd
 }
 
-func showExplanation(w io.Writer, e engine.Explanation) {
+func showExplanation(w io.Writer, e api.Explanation) {
 	fmt.Fprintln(w, safe(e.Summary))
 	if e.URL != "" {
 		fmt.Fprintln(w, safe("Request: "+e.Method+" "+e.URL))
@@ -120,7 +120,7 @@ func showExplanation(w io.Writer, e engine.Explanation) {
 	}
 }
 
-func quotaLeft(v engine.Verdict) string {
+func quotaLeft(v api.Verdict) string {
 	var parts []string
 	if v.Quota != nil {
 		parts = append(parts, fmt.Sprint(v.Quota.Remaining, " left"))

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 func overridesCommand(o *options) *cobra.Command {
@@ -40,7 +40,7 @@ func overridesCommand(o *options) *cobra.Command {
 	return list
 }
 
-func showOverrides(w io.Writer, list engine.OverrideList) {
+func showOverrides(w io.Writer, list api.OverrideList) {
 	if len(list.Overrides) == 0 {
 		fmt.Fprintln(w, "There are no overrides.")
 	} else {
@@ -49,7 +49,7 @@ func showOverrides(w io.Writer, list engine.OverrideList) {
 	showLines(w, "Warning: ", list.Problems)
 }
 
-func showOverrideTable(w io.Writer, overrides []engine.OverrideStatus) {
+func showOverrideTable(w io.Writer, overrides []api.OverrideStatus) {
 	table := newTable(w, "ID", "OVERRIDE", "STATE", "MADE", "ENDS", "REASON")
 	var notes []string
 	for _, o := range overrides {
@@ -66,14 +66,14 @@ func showOverrideTable(w io.Writer, overrides []engine.OverrideStatus) {
 	showLines(w, "", notes)
 }
 
-func showRemoval(w io.Writer, o engine.OverrideStatus) {
+func showRemoval(w io.Writer, o api.OverrideStatus) {
 	fmt.Fprintln(w, safe(fmt.Sprintf("Removed override %s: %s.", o.ID, describe(o.Override))))
 	if o.Message != "" {
 		fmt.Fprintln(w, safe("Pending: "+o.Message+"."))
 	}
 }
 
-func describe(o engine.Override) string {
+func describe(o api.Override) string {
 	switch {
 	case o.Policy == "":
 		return fmt.Sprintf("%s %s", o.Verb, o.Target)

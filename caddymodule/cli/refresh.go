@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 func refreshCommand(o *options) *cobra.Command {
@@ -29,7 +29,7 @@ unless they have since gone wrong in another way.`,
   caddy guard refresh drop --accept`,
 		Args: arguments(0, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			body, err := json.Marshal(engine.RefreshRequest{Policy: strings.Join(args, ""), Accept: accept})
+			body, err := json.Marshal(api.RefreshRequest{Policy: strings.Join(args, ""), Accept: accept})
 			if err != nil {
 				return err
 			}
@@ -46,7 +46,7 @@ unless they have since gone wrong in another way.`,
 	return cmd
 }
 
-func showRefresh(w io.Writer, result engine.RefreshResult) {
+func showRefresh(w io.Writer, result api.RefreshResult) {
 	if len(result.Sources) == 0 {
 		fmt.Fprintln(w, "There is no URL or DNS name to fetch. Files are watched, and need no command.")
 		return
@@ -58,7 +58,7 @@ func showRefresh(w io.Writer, result engine.RefreshResult) {
 	table.flush()
 }
 
-func ageOf(file engine.FileStatus) string {
+func ageOf(file api.FileStatus) string {
 	if file.Missing {
 		return ""
 	}

@@ -10,14 +10,14 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // draftFlags belong to a live replay.
 var draftFlags = []string{"policy", "rate", "burst", "deny-cidr", "deny-user-agent", "require-user-agent", "last"}
 
 func replayCommand(o *options) *cobra.Command {
-	var request engine.ReplayRequest
+	var request api.ReplayRequest
 	var host string
 	cmd := &cobra.Command{
 		Use:   "replay (--policy <name> [draft flags] | <log>... --config <file>)",
@@ -64,7 +64,7 @@ compressed with gzip or zstd; - is standard input.`,
 	return cmd
 }
 
-func showLiveReplay(w io.Writer, replay engine.LiveReplay) {
+func showLiveReplay(w io.Writer, replay api.LiveReplay) {
 	facts := newTable(w, "Policy", replay.Policy)
 	facts.row("Draft", describeDraft(replay.Draft))
 	facts.row("Covers", "the last "+brief(time.Duration(replay.CoveredSeconds*float64(time.Second))))
@@ -76,6 +76,6 @@ func showLiveReplay(w io.Writer, replay engine.LiveReplay) {
 		facts.row("Suggested", strings.TrimSuffix(fmt.Sprintf("--rate %s --burst %d", suggested.Rate, suggested.Burst), " --burst 0"))
 	}
 	facts.flush()
-	showReplayClients(w, replay.TopClients, "REQUESTS", func(c engine.ReplayClient) string { return fmt.Sprint(c.Requests) })
+	showReplayClients(w, replay.TopClients, "REQUESTS", func(c api.ReplayClient) string { return fmt.Sprint(c.Requests) })
 	showReplayNotes(w, replay.Notes)
 }

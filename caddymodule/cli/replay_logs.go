@@ -18,7 +18,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/caddymodule"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 func replayLogs(cmd *cobra.Command, o *options, names []string, host string) error {
@@ -77,7 +77,7 @@ func theRequests(count uint64) string {
 // describeLogRefusals never gives a bare 0 for requests that no policy saw.
 func describeLogRefusals(replay *caddymodule.LogReplay) string {
 	switch {
-	case !slices.ContainsFunc(replay.Policies, func(p engine.ReplayedPolicy) bool { return p.Judged > 0 }):
+	case !slices.ContainsFunc(replay.Policies, func(p api.ReplayedPolicy) bool { return p.Judged > 0 }):
 		return "unknown: no policy judged any request"
 	case replay.WouldBlock == 0 && replay.UnmatchedRequests > 0:
 		return fmt.Sprintf("none of the %d that matched a site", replay.Requests-replay.UnmatchedRequests)
@@ -199,7 +199,7 @@ func showLogReplay(w io.Writer, replay *caddymodule.LogReplay) {
 		policies.row(p.Policy, string(p.Kind), fmt.Sprint(p.Judged), fmt.Sprint(p.Exempt), fmt.Sprint(p.WouldBlock), describePolicyReplay(p))
 	}
 	policies.flush()
-	showReplayClients(w, replay.TopClients, "POLICY", func(c engine.ReplayClient) string { return c.Policy })
+	showReplayClients(w, replay.TopClients, "POLICY", func(c api.ReplayClient) string { return c.Policy })
 
 	if len(replay.Unjudged) > 0 {
 		fmt.Fprintln(w)
@@ -216,7 +216,7 @@ func showLogReplay(w io.Writer, replay *caddymodule.LogReplay) {
 	showReplayNotes(w, replay.Notes)
 }
 
-func describePolicyReplay(p engine.ReplayedPolicy) string {
+func describePolicyReplay(p api.ReplayedPolicy) string {
 	details := []string{describeReasons(p.ByReason)}
 	if p.Off {
 		details = append(details, "mode off")

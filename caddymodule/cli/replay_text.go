@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
-func describeDraft(draft engine.Settings) string {
+func describeDraft(draft api.Settings) string {
 	parts := []string{"no rate"}
 	if draft.Burst > 0 {
 		parts[0] = fmt.Sprintf("rate %s, burst %d", draft.Rate, draft.Burst)
@@ -31,7 +31,7 @@ func describeDraft(draft engine.Settings) string {
 	return strings.Join(parts, ", ")
 }
 
-func describeRequests(s engine.ReplaySummary) string {
+func describeRequests(s api.ReplaySummary) string {
 	if s.Requests == 0 {
 		return "0"
 	}
@@ -39,7 +39,7 @@ func describeRequests(s engine.ReplaySummary) string {
 		s.From.Local().Format(time.DateTime), s.To.Local().Format(time.DateTime+" MST"))
 }
 
-func describeRefusals(s engine.ReplaySummary) string {
+func describeRefusals(s api.ReplaySummary) string {
 	if s.WouldBlock == 0 {
 		return "0"
 	}
@@ -62,7 +62,7 @@ func describeReasons(counts map[string]uint64) string {
 }
 
 // showReplayClients has one column that differs between live and offline.
-func showReplayClients(w io.Writer, clients []engine.ReplayClient, heading string, cell func(engine.ReplayClient) string) {
+func showReplayClients(w io.Writer, clients []api.ReplayClient, heading string, cell func(api.ReplayClient) string) {
 	if len(clients) == 0 {
 		return
 	}
@@ -78,7 +78,7 @@ func showReplayClients(w io.Writer, clients []engine.ReplayClient, heading strin
 }
 
 // lastRefused is the request, or for a limiter, which keeps no texts, where it came from.
-func lastRefused(c engine.ReplayClient) string {
+func lastRefused(c api.ReplayClient) string {
 	if c.Address != "" {
 		return "from " + c.Address
 	}

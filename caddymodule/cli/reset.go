@@ -7,11 +7,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 func resetCommand(o *options) *cobra.Command {
-	var request engine.ResetRequest
+	var request api.ResetRequest
 	cmd := &cobra.Command{
 		Use:   "reset <address or key> [--policy <name>]",
 		Short: "Clears a client's buckets and bans",
@@ -27,7 +27,7 @@ top shows. Access lists are not changed.`,
 		Args: arguments(1, 1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			request.Target = args[0]
-			return post(cmd, o, "reset", request, func(w io.Writer, result engine.ResetResult) {
+			return post(cmd, o, "reset", request, func(w io.Writer, result api.ResetResult) {
 				showIfTakenAsKey(w, request.Target, result.Target)
 				showReset(w, result)
 			})
@@ -39,7 +39,7 @@ top shows. Access lists are not changed.`,
 	return cmd
 }
 
-func showReset(w io.Writer, result engine.ResetResult) {
+func showReset(w io.Writer, result api.ResetResult) {
 	if len(result.Cleared) > 0 {
 		fmt.Fprintln(w, safe(fmt.Sprintf("Reset %s in %s.", result.Target, strings.Join(result.Cleared, ", "))))
 	} else if len(result.Lifted) == 0 {

@@ -6,12 +6,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // addSettingsFlags adds the flags that set and replay share, so that a draft
 // is applied as it was replayed. Call finish once they are parsed.
-func addSettingsFlags(cmd *cobra.Command, settings *engine.Settings) (finish func() error) {
+func addSettingsFlags(cmd *cobra.Command, settings *api.Settings) (finish func() error) {
 	flags := cmd.Flags()
 	flags.Int64Var(&settings.Burst, "burst", 0, "The size of a token bucket")
 	flags.StringSliceVar(&settings.DenyCIDR, "deny-cidr", nil, "abuse_defense: the `networks` to refuse, with commas between")

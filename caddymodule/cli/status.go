@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/shortlist"
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 func statusCommand(o *options) *cobra.Command {
@@ -85,7 +86,7 @@ func showStatus(w io.Writer, status shortlist.Status, all bool) {
 	showBanTotals(w, status.Bans)
 }
 
-func showConditions(w io.Writer, policies []engine.PolicyStatus) {
+func showConditions(w io.Writer, policies []api.PolicyStatus) {
 	table := newTable(w, "POLICY", "KIND", "MODE", "RATE", "KEYS", "CONDITION")
 	var messages []string
 	names := map[string][]string{}
@@ -125,16 +126,16 @@ func showConditions(w io.Writer, policies []engine.PolicyStatus) {
 	}
 }
 
-func showCounts(w io.Writer, policies []engine.PolicyStatus) {
+func showCounts(w io.Writer, policies []api.PolicyStatus) {
 	fmt.Fprintln(w)
 	headings := []string{"POLICY", "LAST", "ALLOWED", "WOULD BLOCK", "BLOCKED", "FAIL OPEN", "BLOCK RATE"}
-	if slices.ContainsFunc(policies, func(p engine.PolicyStatus) bool { return p.Challenges }) {
+	if slices.ContainsFunc(policies, func(p api.PolicyStatus) bool { return p.Challenges }) {
 		headings = append(headings, "CHALLENGED", "PASSED")
 	}
 	table := newTable(w, headings...)
 	for _, p := range policies {
-		for i, period := range []engine.Period{p.Counts.Minute, p.Counts.Quarter, p.Counts.Hour} {
-			if i < 2 && p.Counts.Hour == (engine.Period{}) {
+		for i, period := range []api.Period{p.Counts.Minute, p.Counts.Quarter, p.Counts.Hour} {
+			if i < 2 && p.Counts.Hour == (api.Period{}) {
 				continue // one line says as much of an idle policy
 			}
 			rate := fmt.Sprintf("%.1f%%", 100*period.BlockRate)
@@ -151,13 +152,13 @@ func showCounts(w io.Writer, policies []engine.PolicyStatus) {
 }
 
 // showStart says where the counts begin, if that is within the hour that they claim.
-func showStart(w io.Writer, status engine.Status) {
+func showStart(w io.Writer, status api.Status) {
 	if age := status.Time.Sub(status.Started); age < time.Hour {
 		fmt.Fprintf(w, "Caddy started %s ago, and the counts reach no further back.\n", brief(age))
 	}
 }
 
-func showReasons(w io.Writer, status engine.Status) {
+func showReasons(w io.Writer, status api.Status) {
 	if !slices.ContainsFunc(status.Policies, hasObjected) {
 		return
 	}
@@ -171,9 +172,9 @@ func showReasons(w io.Writer, status engine.Status) {
 	table.flush()
 }
 
-func hasObjected(p engine.PolicyStatus) bool { return len(p.Refusals)+len(p.WouldRefuse) > 0 }
+func hasObjected(p api.PolicyStatus) bool { return len(p.Refusals)+len(p.WouldRefuse) > 0 }
 
-func showFiles(w io.Writer, files []engine.FileStatus) {
+func showFiles(w io.Writer, files []api.FileStatus) {
 	if len(files) == 0 {
 		return
 	}
@@ -194,7 +195,7 @@ func showFiles(w io.Writer, files []engine.FileStatus) {
 	table.flush()
 }
 
-func showStores(w io.Writer, stores []engine.StoreStatus, now time.Time) {
+func showStores(w io.Writer, stores []api.StoreStatus, now time.Time) {
 	if len(stores) == 0 {
 		return
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/shortlist"
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // screenful is how many policies or files status lists before it picks among them.
@@ -53,12 +53,12 @@ func firstOf(names []string, count int) string {
 }
 
 // showTroubledFiles leaves out the healthy files, if there are many.
-func showTroubledFiles(w io.Writer, files []engine.FileStatus) {
+func showTroubledFiles(w io.Writer, files []api.FileStatus) {
 	if len(files) <= screenful {
 		showFiles(w, files)
 		return
 	}
-	troubled := slices.DeleteFunc(slices.Clone(files), func(file engine.FileStatus) bool { return !file.Stale && !file.Missing && file.Error == "" })
+	troubled := slices.DeleteFunc(slices.Clone(files), func(file api.FileStatus) bool { return !file.Stale && !file.Missing && file.Error == "" })
 	showFiles(w, troubled)
 	fmt.Fprintf(w, "\n%d of %d files are ok, and are listed only with --all.\n", len(files)-len(troubled), len(files))
 }

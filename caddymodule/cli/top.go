@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 func topCommand(o *options) *cobra.Command {
@@ -30,7 +30,7 @@ take that form; ban takes the address beside it.`,
 	return cmd
 }
 
-func showTop(w io.Writer, top engine.Top) {
+func showTop(w io.Writer, top api.Top) {
 	if len(top.Clients) == 0 {
 		fmt.Fprintln(w, "No client was blocked in the last hour, or would have been.")
 		return

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
@@ -41,7 +41,7 @@ func TestExplainAgreesWithRealRequestsOverTheExamples(t *testing.T) {
 
 // compare explains a request and then sends it. It returns what explain said.
 func (s *sandbox) compare(t *testing.T, name string, port int, host, path, client string) string {
-	question := engine.ExplainRequest{
+	question := api.ExplainRequest{
 		Address: client, Peer: "127.0.0.1", URL: fmt.Sprintf("http://%s:%d%s", host, port, path), Method: http.MethodPost,
 		Headers: map[string]string{
 			"User-Agent": "Mozilla/5.0", "Authorization": "Bearer " + client, "X-Plan": "free", "CF-Connecting-IP": client, "CF-IPCountry": "US",
@@ -50,7 +50,7 @@ func (s *sandbox) compare(t *testing.T, name string, port int, host, path, clien
 		Attributes: map[string]string{"form:username": client, "json:username": ""},
 	}
 	body, _ := json.Marshal(question)
-	var explained engine.Explanation
+	var explained api.Explanation
 	must(t, json.Unmarshal([]byte(s.Admin("/guard/explain", ct.Post("application/json", string(body))).Body), &explained))
 
 	options := []ct.Option{ct.From(client), ct.Header("Host", fmt.Sprintf("%s:%d", host, port)), ct.Post("application/x-www-form-urlencoded", "username="+client)}

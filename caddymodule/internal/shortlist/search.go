@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // word is one term of a search, in lower case. An operator pastes the URL from a
@@ -31,11 +31,11 @@ func hostOf(address string) string {
 	return u.Hostname()
 }
 
-func matches(p *engine.PolicyStatus, words []word) bool {
+func matches(p *api.PolicyStatus, words []word) bool {
 	return !slices.ContainsFunc(words, func(w word) bool { return !w.finds(p) })
 }
 
-func (w word) finds(p *engine.PolicyStatus) bool {
+func (w word) finds(p *api.PolicyStatus) bool {
 	holds := func(field string) bool { return strings.Contains(strings.ToLower(field), w.text) }
 	return slices.ContainsFunc([]string{p.Name, string(p.Kind), string(p.Mode), string(p.Condition), p.Store}, holds) ||
 		w.text == "fault" && p.Fault || slices.ContainsFunc(p.Sites, holds) || slices.ContainsFunc(p.Sites, w.isServedBy)

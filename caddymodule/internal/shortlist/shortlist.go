@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 const (
@@ -33,7 +33,7 @@ type Request struct {
 
 // Status is a status with some of its policies, and totals over all of them.
 type Status struct {
-	engine.Status
+	api.Status
 	Totals *Totals `json:"totals,omitempty"`
 }
 
@@ -44,32 +44,32 @@ type Totals struct {
 	Matching int `json:"matching"`
 	Faulty   int `json:"faulty"`
 	// Faults has the most widespread first.
-	Faults []Fault             `json:"faults,omitempty"`
-	Counts engine.RecentCounts `json:"counts"`
+	Faults []Fault          `json:"faults,omitempty"`
+	Counts api.RecentCounts `json:"counts"`
 	// Since is when the oldest of the counts began.
 	Since time.Time `json:"since"`
 }
 
 // Fault is one condition and message, and the policies that report it.
 type Fault struct {
-	Condition engine.Condition `json:"condition"`
-	Message   string           `json:"message"`
-	Count     int              `json:"count"`
+	Condition api.Condition `json:"condition"`
+	Message   string        `json:"message"`
+	Count     int           `json:"count"`
 	// Policies names the first few.
 	Policies []string `json:"policies"`
 }
 
-var periods = map[string]func(*engine.RecentCounts) *engine.Period{
-	"1m":  func(c *engine.RecentCounts) *engine.Period { return &c.Minute },
-	"15m": func(c *engine.RecentCounts) *engine.Period { return &c.Quarter },
-	"60m": func(c *engine.RecentCounts) *engine.Period { return &c.Hour },
+var periods = map[string]func(*api.RecentCounts) *api.Period{
+	"1m":  func(c *api.RecentCounts) *api.Period { return &c.Minute },
+	"15m": func(c *api.RecentCounts) *api.Period { return &c.Quarter },
+	"60m": func(c *api.RecentCounts) *api.Period { return &c.Hour },
 }
 
 // Refused counts the requests that were not served. A challenged one was not.
-func Refused(p engine.Period) uint64 { return p.Blocked + p.Challenged }
+func Refused(p api.Period) uint64 { return p.Blocked + p.Challenged }
 
 // Of applies a request to a whole status.
-func Of(status engine.Status, r Request) (Status, error) {
+func Of(status api.Status, r Request) (Status, error) {
 	if r == (Request{}) {
 		return Status{Status: status}, nil
 	}
@@ -78,7 +78,7 @@ func Of(status engine.Status, r Request) (Status, error) {
 		return Status{}, fmt.Errorf("order: %.40q is not an order: use 1m, 15m, 60m or name", r.Order)
 	}
 	totals, words := totalsOf(status), wordsOf(r.Search)
-	var found []*engine.PolicyStatus
+	var found []*api.PolicyStatus
 	for i := range status.Policies {
 		if p := &status.Policies[i]; matches(p, words) {
 			found = append(found, p)
@@ -88,23 +88,23 @@ func Of(status engine.Status, r Request) (Status, error) {
 
 	if byRefusals {
 		// A tie keeps the order of the whole status: faults, then names.
-		slices.SortStableFunc(found, func(a, b *engine.PolicyStatus) int {
+		slices.SortStableFunc(found, func(a, b *api.PolicyStatus) int {
 			x, y := period(&a.Counts), period(&b.Counts)
 			return cmp.Or(cmp.Compare(Refused(*y), Refused(*x)), cmp.Compare(y.WouldBlock, x.WouldBlock))
 		})
 		found = withFaultsOnTop(found)
 	} else {
-		slices.SortFunc(found, func(a, b *engine.PolicyStatus) int { return cmp.Compare(a.Name, b.Name) })
+		slices.SortFunc(found, func(a, b *api.PolicyStatus) int { return cmp.Compare(a.Name, b.Name) })
 	}
-	status.Policies = make([]engine.PolicyStatus, min(len(found), cmp.Or(r.Limit, len(found))))
+	status.Policies = make([]api.PolicyStatus, min(len(found), cmp.Or(r.Limit, len(found))))
 	for i := range status.Policies {
 		status.Policies[i] = *found[i]
 	}
 	return Status{status, totals}, nil
 }
 
-func withFaultsOnTop(policies []*engine.PolicyStatus) []*engine.PolicyStatus {
-	var top, rest []*engine.PolicyStatus
+func withFaultsOnTop(policies []*api.PolicyStatus) []*api.PolicyStatus {
+	var top, rest []*api.PolicyStatus
 	for _, p := range policies {
 		if p.Fault && len(top) < faultsOnTop {
 			top = append(top, p)
@@ -115,7 +115,7 @@ func withFaultsOnTop(policies []*engine.PolicyStatus) []*engine.PolicyStatus {
 	return append(top, rest...)
 }
 
-func totalsOf(status engine.Status) *Totals {
+func totalsOf(status api.Status) *Totals {
 	totals := &Totals{Policies: len(status.Policies), Since: status.Time}
 	faultAt := map[string]int{}
 	for i := range status.Policies {
@@ -144,7 +144,7 @@ func totalsOf(status engine.Status) *Totals {
 	return totals
 }
 
-func add(sum *engine.Period, c engine.Counts) {
+func add(sum *api.Period, c api.Counts) {
 	sum.Allowed += c.Allowed
 	sum.WouldBlock += c.WouldBlock
 	sum.Blocked += c.Blocked

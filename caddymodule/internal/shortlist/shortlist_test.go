@@ -6,10 +6,11 @@ import (
 	"testing"
 
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
-func policy(name, site string, lastMinute, lastQuarter uint64) engine.PolicyStatus {
-	p := engine.PolicyStatus{Name: name, Kind: engine.KindRateLimit, Condition: "Enforcing", Sites: []string{site}}
+func policy(name, site string, lastMinute, lastQuarter uint64) api.PolicyStatus {
+	p := api.PolicyStatus{Name: name, Kind: engine.KindRateLimit, Condition: "Enforcing", Sites: []string{site}}
 	p.Counts.Minute.Blocked, p.Counts.Quarter.Blocked = lastMinute, lastQuarter
 	return p
 }
@@ -25,7 +26,7 @@ func namesOf(status Status) string {
 func TestSearchAndOrder(t *testing.T) {
 	gate, trial := policy("gate", ":8080", 0, 0), policy("trial", "[::1]:8443", 0, 0)
 	gate.Counts.Quarter.Challenged, trial.Counts.Quarter.WouldBlock = 20, 900
-	whole := engine.Status{Policies: []engine.PolicyStatus{
+	whole := api.Status{Policies: []api.PolicyStatus{
 		policy("api", "https://API.example.com:8443", 9, 9), gate, policy("idle", "localhost", 0, 0),
 		policy("tenants", "*.example.net", 0, 50), trial,
 	}}
@@ -54,7 +55,7 @@ func TestSearchAndOrder(t *testing.T) {
 }
 
 func TestAWidespreadFaultDoesNotBuryWhatRefusesMost(t *testing.T) {
-	var whole engine.Status
+	var whole api.Status
 	for i := range 100 {
 		p := policy(fmt.Sprintf("f%02d", i), "example.com", 0, 1)
 		p.Fault, p.Condition, p.Message = true, "StoreDown", "The store is down."

@@ -6,10 +6,10 @@ import (
 	"net/netip"
 	"sync/atomic"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
-	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 	"github.com/caddyguard/caddy-guard/internal/throttle"
 )
 
@@ -26,7 +26,7 @@ type Rule struct {
 	Keys       *key.Spec
 	Everywhere bool
 	// Mode and Exempts are the limiter's as they are now, overrides included.
-	Mode    func() setting.Mode
+	Mode    func() api.Mode
 	Exempts func(netip.Addr) bool
 	Log     *slog.Logger
 	Stats   *Stats
@@ -70,10 +70,10 @@ func (r *Rule) standsForOthers(client netip.Addr) bool {
 // in a banned network.
 func (r *Rule) inForce(scope Scope, client netip.Addr) (_ Scope, holds bool) {
 	mode := r.Mode()
-	if mode == setting.ModeOff || scope.Shadow && mode == setting.ModeEnforce || !r.hasLength(scope.Bits, client) {
+	if mode == api.ModeOff || scope.Shadow && mode == api.ModeEnforce || !r.hasLength(scope.Bits, client) {
 		return scope, false
 	}
-	scope.Shadow, scope.Everywhere = mode == setting.ModeLogOnly, scope.Everywhere && r.Everywhere
+	scope.Shadow, scope.Everywhere = mode == api.ModeLogOnly, scope.Everywhere && r.Everywhere
 	excused := client.IsValid() && (r.Exempts(client) || r.IsFriend(client) || r.Everywhere && r.standsForOthers(client))
 	return scope, !excused
 }

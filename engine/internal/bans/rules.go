@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"go4.org/netipx"
+
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // usualBansOfKey is how many bans of one key are looked up without allocating.
@@ -14,7 +16,7 @@ const usualBansOfKey = 4
 
 // Webhook hears of the bans that are earned here. Neither method blocks.
 type Webhook interface {
-	Tell(Shown)
+	Tell(api.Ban)
 	// Problem says why messages do not arrive, or is empty.
 	Problem() string
 }
@@ -25,7 +27,7 @@ type Host struct {
 	// IsProxy reports a trusted proxy, IsFriend a client that never_ban names, and
 	// OnBan hears of a ban. Each may be nil.
 	IsProxy, IsFriend func(netip.Addr) bool
-	OnBan             func(ban Shown, omitted uint64)
+	OnBan             func(ban api.Ban, omitted uint64)
 }
 
 // Rules says what one config makes of the table, which outlives it.

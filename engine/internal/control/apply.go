@@ -8,20 +8,20 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
-	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
 // applied is what one config made of one generation of the ledger. It is immutable.
 type applied struct {
 	generation uint64
 	// overrides are oldest first, and active, unused or invalid.
-	overrides []OverrideStatus
+	overrides []api.OverrideStatus
 	// changes is how each policy differs from its config, by name.
-	changes map[string]setting.Settings
+	changes map[string]api.Settings
 }
 
 // Advance puts in force the overrides that hold at a time.
@@ -36,7 +36,7 @@ func (c *Control) apply(now time.Time) (applied, ledger.Snapshot) {
 		return c.applied, snapshot
 	}
 
-	build := overrideBuilder{policies: c.policies(), changes: map[string]setting.Settings{}}
+	build := overrideBuilder{policies: c.policies(), changes: map[string]api.Settings{}}
 	next := applied{generation: snapshot.Generation, changes: build.changes}
 	for _, entry := range snapshot.Overrides {
 		next.overrides = append(next.overrides, build.add(entry))
@@ -55,15 +55,15 @@ type overrideBuilder struct {
 	policies       []policy
 	banned, exempt []string
 	exemptKeys     map[limit.Key]struct{}
-	changes        map[string]setting.Settings
+	changes        map[string]api.Settings
 	// byPolicy builds what holds for one policy, which alone has tiers and keys.
 	byPolicy map[string]*overrideBuilder
 	tiers    map[string]limit.Quota
 	keys     map[limit.Key]limit.Quota
 }
 
-func (b *overrideBuilder) add(entry ledger.Entry) OverrideStatus {
-	status := OverrideStatus{State: stateActive}
+func (b *overrideBuilder) add(entry ledger.Entry) api.OverrideStatus {
+	status := api.OverrideStatus{State: api.StateActive}
 	decoder := json.NewDecoder(bytes.NewReader(entry.JSON))
 	// A field from a newer release may narrow the override, so none is ignored.
 	decoder.DisallowUnknownFields()
@@ -73,22 +73,22 @@ func (b *overrideBuilder) add(entry ledger.Entry) OverrideStatus {
 		err = b.compile(status.Override)
 	}
 	switch {
-	case errors.Is(err, ErrNotFound):
-		status.State, status.Message = stateUnused, "this node has no policy of that name"
+	case errors.Is(err, api.ErrNotFound):
+		status.State, status.Message = api.StateUnused, "this node has no policy of that name"
 	case err != nil:
-		status.State, status.Message = stateInvalid, fmt.Sprintf("%.400s", strings.TrimPrefix(err.Error(), "json: "))
+		status.State, status.Message = api.StateInvalid, fmt.Sprintf("%.400s", strings.TrimPrefix(err.Error(), "json: "))
 	}
 	return status
 }
 
-func (b *overrideBuilder) compile(o Override) error {
-	if o.Verb == verbSet || o.Verb == verbMode {
+func (b *overrideBuilder) compile(o api.Override) error {
+	if o.Verb == api.VerbSet || o.Verb == api.VerbMode {
 		return b.compileSettings(o)
 	}
-	if o.Verb != verbBan && o.Verb != verbExempt {
+	if o.Verb != api.VerbBan && o.Verb != api.VerbExempt {
 		return fmt.Errorf("the verb %q is unknown to this release", o.Verb)
 	}
-	if o.Policy != "" && o.Verb == verbBan || o.isNarrow() || !setting.IsZero(o.Settings) {
+	if o.Policy != "" && o.Verb == api.VerbBan || isNarrow(o) || !api.IsZero(o.Settings) {
 		return fmt.Errorf("%s takes a target, and no policy or settings", o.Verb)
 	}
 	if o.Policy != "" {
@@ -97,7 +97,7 @@ func (b *overrideBuilder) compile(o Override) error {
 		}
 		b = b.of(o.Policy)
 	}
-	if keys, ok := key.ParseHashed(o.Target); ok && o.Verb == verbExempt {
+	if keys, ok := key.ParseHashed(o.Target); ok && o.Verb == api.VerbExempt {
 		if b.exemptKeys == nil {
 			b.exemptKeys = map[limit.Key]struct{}{}
 		}
@@ -109,7 +109,7 @@ func (b *overrideBuilder) compile(o Override) error {
 	if _, err := ipacl.ParseEntry(o.Target); err != nil {
 		return err
 	}
-	if o.Verb == verbBan {
+	if o.Verb == api.VerbBan {
 		b.banned = append(b.banned, o.Target)
 	} else {
 		b.exempt = append(b.exempt, o.Target)
@@ -117,7 +117,7 @@ func (b *overrideBuilder) compile(o Override) error {
 	return nil
 }
 
-func (b *overrideBuilder) compileSettings(o Override) error {
+func (b *overrideBuilder) compileSettings(o api.Override) error {
 	if o.Policy == "" || o.Target != "" {
 		return fmt.Errorf("%s takes a policy, and no target", o.Verb)
 	}
@@ -125,10 +125,10 @@ func (b *overrideBuilder) compileSettings(o Override) error {
 	if err != nil {
 		return err
 	}
-	if o.isNarrow() {
+	if isNarrow(o) {
 		return b.compileNarrow(p, o)
 	}
-	changes := setting.Overlay(b.changes[p.Name], o.Settings)
+	changes := api.Overlay(b.changes[p.Name], o.Settings)
 	if _, err = p.Try(changes); err == nil {
 		b.changes[p.Name] = changes
 	}

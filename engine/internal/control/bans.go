@@ -11,6 +11,7 @@ import (
 
 	"go4.org/netipx"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
@@ -48,7 +49,7 @@ func (f clientFilter) isBannedBy(b *bans.Ban) bool {
 // pickBans yields the bans that hold and that the request picks, in no order. An
 // operator's ban comes as one for each of its networks, with its id as the policy.
 // problems names the stores that did not answer.
-func (c *Control) pickBans(r BanRequest) (_ iter.Seq[bans.Ban], problems []string, err error) {
+func (c *Control) pickBans(r api.BanRequest) (_ iter.Seq[bans.Ban], problems []string, err error) {
 	c.Restore()
 	policies, err := c.policiesNamed(r.Policy)
 	if err != nil {
@@ -100,7 +101,7 @@ func (c *Control) pickBans(r BanRequest) (_ iter.Seq[bans.Ban], problems []strin
 func (c *Control) operatorBans() (all []bans.Ban) {
 	current, _ := c.apply(time.Now())
 	for _, o := range current.overrides {
-		if o.Verb != verbBan || o.State == stateInvalid {
+		if o.Verb != api.VerbBan || o.State == api.StateInvalid {
 			continue
 		}
 		ranges, _ := ipacl.ParseEntry(o.Target) // it would be invalid
@@ -117,7 +118,7 @@ func (c *Control) operatorBans() (all []bans.Ban) {
 	return all
 }
 
-func show(b *bans.Ban) bans.Shown {
+func show(b *bans.Ban) api.Ban {
 	shown := b.Show(bans.Millis(time.Now().UnixMilli()))
 	if b.Reason == ReasonOperatorBan {
 		shown.Policy, shown.Override = "", b.Policy
@@ -126,20 +127,20 @@ func show(b *bans.Ban) bans.Shown {
 }
 
 // Bans lists a page of the bans that hold, newest first.
-func (c *Control) Bans(r BanRequest) (BanList, error) {
+func (c *Control) Bans(r api.BanRequest) (api.BanList, error) {
 	picked, problems, err := c.pickBans(r)
 	if err = cmp.Or(err, setting.Between("limit", r.Limit, 1, mostBansPerPage)); err != nil {
-		return BanList{}, err
+		return api.BanList{}, err
 	}
 	var after *bans.Position
 	if r.After != "" {
 		position, ok := bans.ParsePosition(r.After)
 		if after = &position; !ok {
-			return BanList{}, setting.Problem("after", "it is not the `next` of an earlier page: copy all of that, or leave it out")
+			return api.BanList{}, setting.Problem("after", "it is not the `next` of an earlier page: copy all of that, or leave it out")
 		}
 	}
 	page, total, rest := bans.Page(picked, after, cmp.Or(r.Limit, usualBansPerPage))
-	list := BanList{Bans: make([]bans.Shown, len(page)), Total: total}
+	list := api.BanList{Bans: make([]api.Ban, len(page)), Total: total}
 	for i := range page {
 		list.Bans[i] = show(&page[i])
 	}
@@ -154,7 +155,7 @@ func (c *Control) Bans(r BanRequest) (BanList, error) {
 
 // BannedNetworks yields each address or network that is banned, in order. One that
 // lies inside another is left out, since a firewall's set may refuse an overlap.
-func (c *Control) BannedNetworks(r BanRequest) (iter.Seq[netip.Prefix], error) {
+func (c *Control) BannedNetworks(r api.BanRequest) (iter.Seq[netip.Prefix], error) {
 	// A store that is down must not keep the table's bans from a firewall.
 	picked, _, err := c.pickBans(r)
 	if err != nil {
@@ -202,13 +203,13 @@ func (c *Control) CountBans() map[string]BanCounts {
 }
 
 // addBans completes a status, if a limiter has `ban`.
-func (c *Control) addBans(status *Status) {
+func (c *Control) addBans(status *api.Status) {
 	table := c.host.Bans().Table()
 	if table == nil {
 		return
 	}
 	counts := c.CountBans()
-	status.Bans = &BanTotals{Records: table.Len(), Capacity: bans.Capacity, Shared: status.Overrides.Shared, Problems: c.host.Bans().Problems()}
+	status.Bans = &api.BanTotals{Records: table.Len(), Capacity: bans.Capacity, Shared: status.Overrides.Shared, Problems: c.host.Bans().Problems()}
 	for _, own := range counts {
 		status.Bans.Count += own.Enforced
 		status.Bans.LogOnly += own.LogOnly
@@ -221,7 +222,7 @@ func (c *Control) addBans(status *Status) {
 
 // explainBans adds the client's bans to an explanation. One that holds
 // everywhere takes the place of every policy's own verdict.
-func (c *Control) explainBans(q Question, out *Explanation) {
+func (c *Control) explainBans(q Question, out *api.Explanation) {
 	table := c.host.Bans().Table()
 	if table == nil {
 		return
@@ -229,7 +230,7 @@ func (c *Control) explainBans(q Question, out *Explanation) {
 	policies := c.policies()
 	keys, _ := hashedKeysOf(policies, q) // the question has been checked
 	wall := table.Wall(clock.Now())
-	var longest bans.Shown
+	var longest api.Ban
 	for _, b := range recordsOf(table, policies, q.Address, keys) {
 		var holds bool
 		if b.Scope, holds = c.host.Bans().InForce(b.Scope, q.Address); !holds || b.End <= wall {
@@ -241,7 +242,7 @@ func (c *Control) explainBans(q Question, out *Explanation) {
 		}
 	}
 	if longest.Policy == "" {
-		if i := slices.IndexFunc(out.Bans, func(b bans.Shown) bool { return b.Doubtful && !b.LogOnly }); i >= 0 {
+		if i := slices.IndexFunc(out.Bans, func(b api.Ban) bool { return b.Doubtful && !b.LogOnly }); i >= 0 {
 			out.Notes = append(out.Notes, fmt.Sprintf("%s has put a doubtful ban on %s: its browsers need a pass, which they earn by themselves, "+
 				"and its other programs are served.", out.Bans[i].Policy, out.Bans[i].Client))
 		}
@@ -253,21 +254,21 @@ func (c *Control) explainBans(q Question, out *Explanation) {
 		if v.Policy == longest.Policy {
 			v.Refused = false // this ban is its refusal
 		}
-		v.overrule(ReasonBannedEverywhere, fmt.Sprintf("%s is banned everywhere by %s", longest.Client, longest.Policy), longest.End)
+		overrule(v, ReasonBannedEverywhere, fmt.Sprintf("%s is banned everywhere by %s", longest.Client, longest.Policy), longest.End)
 	}
 }
 
 // includeVerdict sees to it that the limiter which refuses a banned client before
 // any route is among the verdicts, wherever it is attached. The name may be empty.
-func (c *Control) includeVerdict(out *Explanation, name string) {
+func (c *Control) includeVerdict(out *api.Explanation, name string) {
 	p, err := named(c.policies(), name)
 	if err != nil {
 		return
 	}
-	if i := slices.IndexFunc(out.Policies, func(v Verdict) bool { return v.Policy == name }); i >= 0 {
+	if i := slices.IndexFunc(out.Policies, func(v api.Verdict) bool { return v.Policy == name }); i >= 0 {
 		out.Policies[i].Attached, out.Policies[i].Unsure = true, ""
 	} else {
-		out.Policies = slices.Insert(out.Policies, 0, Verdict{Policy: name, Kind: p.Kind, Mode: p.State(clock.Now()).Effective.Mode, Attached: true})
+		out.Policies = slices.Insert(out.Policies, 0, api.Verdict{Policy: name, Kind: p.Kind, Mode: p.State(clock.Now()).Effective.Mode, Attached: true})
 	}
 }
 

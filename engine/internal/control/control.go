@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
@@ -28,7 +29,7 @@ type Host struct {
 	// Policies returns the policies, sorted by name.
 	Policies func() []Policy
 	// Locate places a client by every locator.
-	Locate func(Question) *Place
+	Locate func(Question) *api.Place
 	Bans   func() *bans.Rules
 	// ReasonName spells the reason of a hitter.
 	ReasonName func(uint8) string

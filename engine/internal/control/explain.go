@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
@@ -19,19 +20,19 @@ const (
 
 // Explain puts a client to every policy, wherever it is attached, by the code
 // that judges live traffic. It spends and counts nothing.
-func (c *Control) Explain(r ExplainRequest) (Explanation, error) {
+func (c *Control) Explain(r api.ExplainRequest) (api.Explanation, error) {
 	q, err := QuestionOf(r)
 	switch {
 	case err != nil:
-		return Explanation{}, err
+		return api.Explanation{}, err
 	case r.URL != "":
-		return Explanation{}, setting.Problem("url", "only a running HTTP server has routes to walk: ask its admin API")
+		return api.Explanation{}, setting.Problem("url", "only a running HTTP server has routes to walk: ask its admin API")
 	case r.Method != "":
-		return Explanation{}, setting.Problem("method", "it goes with a URL: add --url, or write --attribute method=<method>")
+		return api.Explanation{}, setting.Problem("method", "it goes with a URL: add --url, or write --attribute method=<method>")
 	}
 	policies := c.policies()
 	slices.SortStableFunc(policies, func(a, b policy) int { return a.Rank - b.Rank })
-	out := Explanation{Policies: []Verdict{}}
+	out := api.Explanation{Policies: []api.Verdict{}}
 	c.Advance(time.Now())
 	for _, p := range policies {
 		out.Policies = append(out.Policies, WithRefusedKey(p.Policy, q, p.Explain(q)))
@@ -40,31 +41,31 @@ func (c *Control) Explain(r ExplainRequest) (Explanation, error) {
 }
 
 // Conclude adds the location, the overrides and the result to the policies' verdicts.
-func (c *Control) Conclude(q Question, out Explanation) Explanation {
-	out.Address, out.Location, out.Overrides = q.Address.String(), c.host.Locate(q), []OverrideStatus{}
+func (c *Control) Conclude(q Question, out api.Explanation) api.Explanation {
+	out.Address, out.Location, out.Overrides = q.Address.String(), c.host.Locate(q), []api.OverrideStatus{}
 	keys, asked := map[string]bool{}, map[string]bool{}
 	for _, v := range out.Policies {
 		keys[v.Key], asked[v.Policy] = true, true
 	}
 
-	var ban *Override // the one that ends last
+	var ban *api.Override // the one that ends last
 	for _, o := range c.Overrides().Overrides {
 		holdsClient := CoversAddress(o.Target, q.Address) || slices.ContainsFunc(strings.Fields(o.Target+" "+o.Key), func(k string) bool { return keys[k] })
 		if holdsClient && o.Policy == "" || asked[o.Policy] && (holdsClient || o.Target+o.Key == "") {
 			out.Overrides = append(out.Overrides, o)
 		}
-		if holdsClient && o.Verb == verbBan && o.State != stateInvalid {
+		if holdsClient && o.Verb == api.VerbBan && o.State != api.StateInvalid {
 			if ban == nil || o.Expires.After(ban.Expires) {
 				ban = &o.Override
 			}
 		}
 	}
 	c.explainBans(q, &out)
-	out.summarize()
+	summarize(&out)
 	if ban != nil {
 		rule := fmt.Sprintf("ban %s (override %s)", ban.Target, ban.ID)
 		for i := range out.Policies {
-			out.Policies[i].overrule(ReasonOperatorBan, rule, ban.Expires)
+			overrule(&out.Policies[i], ReasonOperatorBan, rule, ban.Expires)
 		}
 		out.Result, out.Summary = explainedRefused, fmt.Sprintf("%s is refused at every gate: %s.", out.Address, rule)
 	}
@@ -76,7 +77,7 @@ func (c *Control) Conclude(q Question, out Explanation) Explanation {
 
 // overrule puts a ban in place of the policy's own verdict, and
 // keeps in sight a refusal that lifting the ban would not end.
-func (v *Verdict) overrule(reason, rule string, end time.Time) {
+func overrule(v *api.Verdict, reason, rule string, end time.Time) {
 	if v.Note = ""; v.Refused {
 		v.Note = "without the ban it still refuses: " + v.Rule
 		if v.Line != 0 {
@@ -93,10 +94,10 @@ func (v *Verdict) overrule(reason, rule string, end time.Time) {
 
 // WithRefusedKey points to a key from the question's address that the policy has
 // objected to, where the address alone is not the whole story.
-func WithRefusedKey(asked Policy, q Question, v Verdict) Verdict {
+func WithRefusedKey(asked Policy, q Question, v api.Verdict) api.Verdict {
 	p := policy{asked, asked.Facts()}
 	judgedByAddress := v.Key != "" && !strings.HasPrefix(v.Key, key.HashedPrefix) && q.Key == ""
-	if v.Result != VerdictUnknown && !judgedByAddress {
+	if v.Result != api.VerdictUnknown && !judgedByAddress {
 		return v
 	}
 	if keys := p.refusedKeysFrom(netip.PrefixFrom(q.Address, q.Address.BitLen())); len(keys) > 0 {

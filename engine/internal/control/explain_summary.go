@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/setting"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // The results of an [Explanation], beside [VerdictUnknown].
@@ -21,7 +21,7 @@ const (
 const VerdictWouldBlock = "would_block"
 
 // summarize leads with the verdict. The command line and the dashboard show the same words.
-func (e *Explanation) summarize() {
+func summarize(e *api.Explanation) {
 	var refusing, challenging, mayRefuse, wouldRefuse []string
 	unknown := map[string][]string{}
 	for _, v := range e.Policies {
@@ -38,7 +38,7 @@ func (e *Explanation) summarize() {
 			mayRefuse = append(mayRefuse, v.Policy)
 		case v.Result == VerdictWouldBlock:
 			wouldRefuse = append(wouldRefuse, v.Policy)
-		case v.Result == VerdictUnknown && (v.Mode == setting.ModeEnforce || v.AsMatcher):
+		case v.Result == api.VerdictUnknown && (v.Mode == api.ModeEnforce || v.AsMatcher):
 			unknown[v.Needs] = append(unknown[v.Needs], v.Policy)
 		}
 	}
@@ -48,9 +48,9 @@ func (e *Explanation) summarize() {
 	case len(challenging) > 0:
 		e.Result, e.Summary = explainedChallenged, fmt.Sprintf("%s is challenged by %s.", e.Address, some(challenging))
 	case len(mayRefuse) > 0:
-		e.Result, e.Summary = VerdictUnknown, fmt.Sprintf("%s is refused by %s, if the request gets there.", e.Address, some(mayRefuse))
+		e.Result, e.Summary = api.VerdictUnknown, fmt.Sprintf("%s is refused by %s, if the request gets there.", e.Address, some(mayRefuse))
 	case len(unknown) > 0:
-		e.Result, e.Summary = VerdictUnknown, fmt.Sprintf("It is unknown whether %s passes.", e.Address)
+		e.Result, e.Summary = api.VerdictUnknown, fmt.Sprintf("It is unknown whether %s passes.", e.Address)
 	case e.AnsweredBy != "":
 		e.Result, e.Summary = explainedPasses, fmt.Sprintf("%s passes, and is answered by %s.", e.Address, e.AnsweredBy)
 	default:

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // journal logs each change to the overrides once in a process, whichever
@@ -13,7 +15,7 @@ import (
 type journal struct {
 	mu         sync.Mutex
 	generation uint64
-	known      map[string]OverrideStatus
+	known      map[string]api.OverrideStatus
 	// removalReasons wait for their removals to be noted.
 	removalReasons map[string]string
 	problems       []string
@@ -25,26 +27,26 @@ func (j *journal) note(log *slog.Logger, current applied, now time.Time) {
 	if current.generation < j.generation {
 		return
 	}
-	known := make(map[string]OverrideStatus, len(current.overrides))
+	known := make(map[string]api.OverrideStatus, len(current.overrides))
 	for _, o := range current.overrides {
 		known[o.ID] = o
 		switch {
 		case j.known[o.ID].State == o.State:
-		case o.State == stateInvalid:
-			log.Error("stored override is invalid: remove it with `caddy guard overrides remove <id>`", o.attributes(), "error", o.Message)
-		case o.State == stateUnused:
-			log.Warn("override names a policy that this node does not have", o.attributes())
+		case o.State == api.StateInvalid:
+			log.Error("stored override is invalid: remove it with `caddy guard overrides remove <id>`", attributes(o.Override), "error", o.Message)
+		case o.State == api.StateUnused:
+			log.Warn("override names a policy that this node does not have", attributes(o.Override))
 		default:
-			log.Warn("override is in force", o.attributes())
+			log.Warn("override is in force", attributes(o.Override))
 		}
 	}
 	for id, o := range j.known {
 		switch {
 		case known[id].ID != "":
 		case !o.Expires.IsZero() && !now.Before(o.Expires):
-			log.Info("override expired", o.attributes())
+			log.Info("override expired", attributes(o.Override))
 		default:
-			log.Warn("override removed", o.attributes(), "removal_reason", j.removalReasons[id])
+			log.Warn("override removed", attributes(o.Override), "removal_reason", j.removalReasons[id])
 		}
 		if known[id].ID == "" {
 			delete(j.removalReasons, id)
@@ -76,7 +78,7 @@ func (j *journal) noteProblems(log *slog.Logger, problems []string) {
 }
 
 // attributes describes an override in a log line.
-func (o Override) attributes() slog.Attr {
+func attributes(o api.Override) slog.Attr {
 	attributes := []slog.Attr{
 		slog.String("id", o.ID), slog.String("verb", string(o.Verb)), slog.String("target", o.Target), slog.String("policy", o.Policy),
 		slog.String("tier", o.Tier), slog.String("key", o.Key),

@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
 // isNarrow reports a rate that is set for one tier or key of a policy.
-func (o Override) isNarrow() bool { return o.Tier != "" || o.Key != "" }
+func isNarrow(o api.Override) bool { return o.Tier != "" || o.Key != "" }
 
 // showKey gives the form in which a policy's key is stored: an address, or else hashed.
 func (p policy) showKey(text string) (string, error) {
@@ -30,11 +31,11 @@ func (p policy) showKey(text string) (string, error) {
 }
 
 // compileNarrow enters the rate of a tier or a key.
-func (b *overrideBuilder) compileNarrow(p policy, o Override) error {
+func (b *overrideBuilder) compileNarrow(p policy, o api.Override) error {
 	switch {
 	case o.Tier != "" && o.Key != "":
 		return errors.New("a rate is for a tier or for a key: give one of them")
-	case o.Verb != verbSet || o.Rate == "" || !reflect.DeepEqual(o.Settings, setting.Settings{Rate: o.Rate, Burst: o.Burst}):
+	case o.Verb != api.VerbSet || o.Rate == "" || !reflect.DeepEqual(o.Settings, api.Settings{Rate: o.Rate, Burst: o.Burst}):
 		return errors.New("a tier or a key takes a rate, and beside it only a burst: set the rest in a command of its own")
 	}
 	tier, quota, err := p.TryFor(o.Tier, o.Settings)

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
@@ -24,9 +25,9 @@ const (
 var errNeedsEnd = setting.Problem("for", "it is missing: say how long this lasts, such as `--for 1h`")
 
 // Ban refuses addresses at every gate, whatever the modes and exemptions.
-func (c *Control) Ban(r TargetRequest) (OverrideStatus, error) {
+func (c *Control) Ban(r api.TargetRequest) (api.OverrideStatus, error) {
 	if r.Policy != "" {
-		return OverrideStatus{}, setting.Problem("policy", "a ban holds at every gate: leave it out")
+		return api.OverrideStatus{}, setting.Problem("policy", "a ban holds at every gate: leave it out")
 	}
 	target, err := parseAddresses(r.Target)
 	if errors.Is(err, errNotAddresses) {
@@ -36,18 +37,18 @@ func (c *Control) Ban(r TargetRequest) (OverrideStatus, error) {
 		err = errNeedsEnd
 	}
 	if err != nil {
-		return OverrideStatus{}, err
+		return api.OverrideStatus{}, err
 	}
-	return c.addOverride(Override{Verb: verbBan, Target: target, Reason: r.Reason}, r.For)
+	return c.addOverride(api.Override{Verb: api.VerbBan, Target: target, Reason: r.Reason}, r.For)
 }
 
 // Exempt lifts the limits, and no access list, for addresses or a key.
-func (c *Control) Exempt(r TargetRequest) (OverrideStatus, error) {
+func (c *Control) Exempt(r api.TargetRequest) (api.OverrideStatus, error) {
 	policies := c.policies()
 	if r.Policy != "" {
 		p, err := limitingPolicy(policies, r.Policy)
 		if err != nil {
-			return OverrideStatus{}, err
+			return api.OverrideStatus{}, err
 		}
 		policies = []policy{p}
 	}
@@ -62,40 +63,40 @@ func (c *Control) Exempt(r TargetRequest) (OverrideStatus, error) {
 		err = errNeedsEnd
 	}
 	if err != nil {
-		return OverrideStatus{}, err
+		return api.OverrideStatus{}, err
 	}
-	return c.addOverride(Override{Verb: verbExempt, Target: target, Policy: r.Policy, Reason: r.Reason}, r.For)
+	return c.addOverride(api.Override{Verb: api.VerbExempt, Target: target, Policy: r.Policy, Reason: r.Reason}, r.For)
 }
 
 // Set replaces some of a policy's settings. Its counts stay.
-func (c *Control) Set(r SetRequest) (OverrideStatus, error) {
-	if setting.IsZero(r.Settings) {
-		return OverrideStatus{}, errors.New("there is nothing to set: give a rate such as 600/m, or another setting")
+func (c *Control) Set(r api.SetRequest) (api.OverrideStatus, error) {
+	if api.IsZero(r.Settings) {
+		return api.OverrideStatus{}, errors.New("there is nothing to set: give a rate such as 600/m, or another setting")
 	}
-	o := Override{Verb: verbSet, Policy: r.Policy, Tier: r.Tier, Settings: r.Settings, Reason: r.Reason}
+	o := api.Override{Verb: api.VerbSet, Policy: r.Policy, Tier: r.Tier, Settings: r.Settings, Reason: r.Reason}
 	if r.Key != "" {
 		p, err := named(c.policies(), r.Policy)
 		if err == nil {
 			o.Key, err = p.showKey(r.Key)
 		}
 		if err != nil {
-			return OverrideStatus{}, err
+			return api.OverrideStatus{}, err
 		}
 	}
 	return c.addOverride(o, r.For)
 }
 
 // SetMode replaces a policy's mode.
-func (c *Control) SetMode(r ModeRequest) (OverrideStatus, error) {
+func (c *Control) SetMode(r api.ModeRequest) (api.OverrideStatus, error) {
 	if r.Mode == "" {
-		return OverrideStatus{}, setting.Problem("mode", "it is missing: use enforce, log_only or off")
+		return api.OverrideStatus{}, setting.Problem("mode", "it is missing: use enforce, log_only or off")
 	}
-	return c.addOverride(Override{Verb: verbMode, Policy: r.Policy, Settings: setting.Settings{Mode: r.Mode}, Reason: r.Reason}, r.For)
+	return c.addOverride(api.Override{Verb: api.VerbMode, Policy: r.Policy, Settings: api.Settings{Mode: r.Mode}, Reason: r.Reason}, r.For)
 }
 
-func (c *Control) addOverride(o Override, lifetime setting.Duration) (OverrideStatus, error) {
+func (c *Control) addOverride(o api.Override, lifetime setting.Duration) (api.OverrideStatus, error) {
 	if err := cmp.Or(checkReason(o.Reason), setting.Between("for", lifetime, setting.Duration(time.Second), maxLifetime)); err != nil {
-		return OverrideStatus{}, err
+		return api.OverrideStatus{}, err
 	}
 	o.ID, o.Node, o.Created = newID(), nodeName(), time.Now().UTC()
 	if lifetime != 0 {
@@ -103,28 +104,28 @@ func (c *Control) addOverride(o Override, lifetime setting.Duration) (OverrideSt
 	}
 	replaced, err := c.enterOverride(&o)
 	if err != nil {
-		return OverrideStatus{}, err
+		return api.OverrideStatus{}, err
 	}
 	c.sync()
-	status := OverrideStatus{Override: o, State: stateActive, Replaced: replaced}
-	status.notePending(c.shared.ledger.Backlog())
+	status := api.OverrideStatus{Override: o, State: api.StateActive, Replaced: replaced}
+	notePending(&status, c.shared.ledger.Backlog())
 	return status, nil
 }
 
 // enterOverride checks an override against those in force, and enters it in
 // the ledger in place of those that it makes pointless.
-func (c *Control) enterOverride(o *Override) (replaced []string, err error) {
+func (c *Control) enterOverride(o *api.Override) (replaced []string, err error) {
 	shared := c.shared
 	shared.commanding.Lock()
 	defer shared.commanding.Unlock()
 	current, _ := c.apply(time.Now())
-	if o.Verb == verbSet || o.Verb == verbMode {
+	if o.Verb == api.VerbSet || o.Verb == api.VerbMode {
 		if err := c.checkSettings(*o); err != nil {
 			return nil, err
 		}
 	}
 	for _, older := range current.overrides {
-		if o.supersedes(older.Override) {
+		if supersedes(*o, older.Override) {
 			replaced = append(replaced, older.ID)
 		}
 		// The latest override wins, even over one from a node whose clock is ahead.
@@ -150,11 +151,11 @@ func (c *Control) enterOverride(o *Override) (replaced []string, err error) {
 	return replaced, shared.ledger.Change(ledger.Change{Overrides: []ledger.Entry{entry}, Remove: replaced}, time.Now())
 }
 
-func (c *Control) checkSettings(o Override) error {
+func (c *Control) checkSettings(o api.Override) error {
 	if o.Policy == "" {
 		return setting.Problem("policy", "it is missing: `caddy guard status` lists the names")
 	}
-	if o.isNarrow() {
+	if isNarrow(o) {
 		return (&overrideBuilder{policies: c.policies()}).compile(o)
 	}
 	_, err := c.Draft(o.Policy, o.Settings)
@@ -163,13 +164,13 @@ func (c *Control) checkSettings(o Override) error {
 
 // Draft returns how a policy would differ from its config, with further changes
 // laid over the overrides in force. It changes nothing.
-func (c *Control) Draft(name string, further setting.Settings) (changes setting.Settings, err error) {
+func (c *Control) Draft(name string, further api.Settings) (changes api.Settings, err error) {
 	p, err := named(c.policies(), name)
 	if err != nil {
 		return changes, err
 	}
 	current, _ := c.apply(time.Now())
-	changes = setting.Overlay(current.changes[name], further)
+	changes = api.Overlay(current.changes[name], further)
 	effective, err := p.Try(changes)
 	if err == nil && further.Burst != 0 && effective.Burst == 0 && further.Rate == "" {
 		err = fmt.Errorf("%s: burst: it needs a rate, and the policy has none: give one such as 20/s", p)
@@ -179,22 +180,22 @@ func (c *Control) Draft(name string, further setting.Settings) (changes setting.
 
 // supersedes reports whether an older override has no more to say. Settings
 // that outlast this override stay, and come back when it expires.
-func (o Override) supersedes(older Override) bool {
+func supersedes(o api.Override, older api.Override) bool {
 	if o.Target != "" {
 		return older.Verb == o.Verb && older.Target == o.Target && older.Policy == o.Policy
 	}
 	outlasts := o.Expires.IsZero() || !older.Expires.IsZero() && !older.Expires.After(o.Expires)
-	if o.isNarrow() || older.isNarrow() {
+	if isNarrow(o) || isNarrow(older) {
 		return older.Policy == o.Policy && older.Tier == o.Tier && older.Key == o.Key && outlasts
 	}
-	return (older.Verb == verbSet || older.Verb == verbMode) && older.Policy == o.Policy && outlasts &&
-		reflect.DeepEqual(setting.Overlay(older.Settings, o.Settings), o.Settings)
+	return (older.Verb == api.VerbSet || older.Verb == api.VerbMode) && older.Policy == o.Policy && outlasts &&
+		reflect.DeepEqual(api.Overlay(older.Settings, o.Settings), o.Settings)
 }
 
 // RemoveOverride undoes an override.
-func (c *Control) RemoveOverride(id, reason string) (OverrideStatus, error) {
+func (c *Control) RemoveOverride(id, reason string) (api.OverrideStatus, error) {
 	if err := checkReason(reason); err != nil {
-		return OverrideStatus{}, err
+		return api.OverrideStatus{}, err
 	}
 	status, found := c.overrideByID(id)
 	if !found {
@@ -206,39 +207,39 @@ func (c *Control) RemoveOverride(id, reason string) (OverrideStatus, error) {
 	shared := c.shared
 	shared.journal.expectRemoval(id, reason)
 	if err := shared.ledger.Change(ledger.Change{Remove: []string{id}}, time.Now()); err != nil {
-		return OverrideStatus{}, err
+		return api.OverrideStatus{}, err
 	}
 	c.sync()
-	status.State, status.Message = stateRemoved, ""
+	status.State, status.Message = api.StateRemoved, ""
 	if unsent, pending := shared.ledger.Backlog().Removals[id]; pending {
 		status.Message = "removed on this node, but the removal has not reached " + unsent.Replica + " yet"
 	}
 	return status, nil
 }
 
-func (c *Control) overrideByID(id string) (OverrideStatus, bool) {
+func (c *Control) overrideByID(id string) (api.OverrideStatus, bool) {
 	current, _ := c.apply(time.Now())
-	if i := slices.IndexFunc(current.overrides, func(o OverrideStatus) bool { return o.ID == id }); i >= 0 {
+	if i := slices.IndexFunc(current.overrides, func(o api.OverrideStatus) bool { return o.ID == id }); i >= 0 {
 		return current.overrides[i], true
 	}
-	return OverrideStatus{}, false
+	return api.OverrideStatus{}, false
 }
 
 // Overrides lists the overrides that have not expired.
-func (c *Control) Overrides() OverrideList {
+func (c *Control) Overrides() api.OverrideList {
 	current, _ := c.apply(time.Now())
 	book := c.shared.ledger
-	list := OverrideList{append([]OverrideStatus{}, current.overrides...), book.Problems()}
+	list := api.OverrideList{Overrides: append([]api.OverrideStatus{}, current.overrides...), Problems: book.Problems()}
 	backlog := book.Backlog()
 	for i := range list.Overrides {
-		list.Overrides[i].notePending(backlog)
+		notePending(&list.Overrides[i], backlog)
 	}
 	return list
 }
 
-func (o *OverrideStatus) notePending(backlog ledger.Backlog) {
-	if unsent, pending := backlog.Overrides[o.ID]; pending && o.State == stateActive {
-		o.State, o.Message = statePending, "in force on this node, but it has not reached "+unsent.Replica+" yet"
+func notePending(o *api.OverrideStatus, backlog ledger.Backlog) {
+	if unsent, pending := backlog.Overrides[o.ID]; pending && o.State == api.StateActive {
+		o.State, o.Message = api.StatePending, "in force on this node, but it has not reached "+unsent.Replica+" yet"
 	}
 }
 

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/history"
 	"github.com/caddyguard/caddy-guard/engine/internal/hitters"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
-	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 	"github.com/caddyguard/caddy-guard/internal/suggest"
 )
 
@@ -22,19 +22,19 @@ type Policy interface {
 	// Hitters returns the clients that the policy objected to most, in any order.
 	Hitters() []hitters.Hitter
 	// Explain judges a client by the code that judges live traffic, and spends nothing.
-	Explain(Question) Verdict
+	Explain(Question) api.Verdict
 	// Try returns the settings that changes to the config would give, or why they cannot work.
-	Try(changes setting.Settings) (effective setting.Settings, err error)
+	Try(changes api.Settings) (effective api.Settings, err error)
 	// TryFor compiles the rate of a tier, or with none of a key, and spells the tier as events do.
-	TryFor(tier string, changes setting.Settings) (spelled string, quota limit.Quota, err error)
+	TryFor(tier string, changes api.Settings) (spelled string, quota limit.Quota, err error)
 	// Apply puts changes in force that passed Try.
-	Apply(changes setting.Settings)
+	Apply(changes api.Settings)
 }
 
 // Facts are what a config says of a policy.
 type Facts struct {
 	Name string
-	Kind setting.Kind
+	Kind api.Kind
 	// Rank is the place of its kind in the order of judging.
 	Rank     int
 	Inline   bool
@@ -57,11 +57,11 @@ type Facts struct {
 // State is a policy at one moment.
 type State struct {
 	Origin                string
-	Effective, Configured setting.Settings
+	Effective, Configured api.Settings
 	// Marks means that it tells the upstream of an objection, and serves.
 	Marks   bool
 	Trouble Trouble
-	Keys    *KeyUse
+	Keys    *api.KeyUse
 	Sites   []string
 	// Refusals and WouldRefuse count objections by reason, from Since on.
 	Since                 int64
@@ -75,7 +75,7 @@ type State struct {
 // Trouble is why a policy that judges does not do so as it was meant to. The
 // zero value is no trouble.
 type Trouble struct {
-	Condition Condition
+	Condition api.Condition
 	// Message gives the cause, what happens meanwhile, and the fix.
 	Message string
 }
@@ -102,7 +102,7 @@ type notFoundError string
 
 func (e notFoundError) Error() string { return string(e) }
 
-func (notFoundError) Unwrap() error { return ErrNotFound }
+func (notFoundError) Unwrap() error { return api.ErrNotFound }
 
 // named finds the policy that an operator names, among policies sorted by name.
 func named(policies []policy, name string) (policy, error) {

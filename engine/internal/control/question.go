@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
@@ -35,7 +36,7 @@ type Question struct {
 }
 
 // QuestionOf checks a request.
-func QuestionOf(r ExplainRequest) (Question, error) {
+func QuestionOf(r api.ExplainRequest) (Question, error) {
 	q := Question{Key: r.Key, Values: map[key.Name]string{}}
 	addresses, err := parseAddresses(r.Address)
 	// A network is what top shows for an IPv6 client; its first address stands for it.

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
@@ -44,19 +45,19 @@ type resetLog struct {
 }
 
 // Reset clears a client's buckets and bans, here and on every node.
-func (c *Control) Reset(request ResetRequest) (ResetResult, error) {
+func (c *Control) Reset(request api.ResetRequest) (api.ResetResult, error) {
 	policies, err := c.policiesNamed(request.Policy)
 	if err = cmp.Or(err, checkReason(request.Reason)); err != nil {
-		return ResetResult{}, err
+		return api.ResetResult{}, err
 	}
 	r, err := newReset(request, policies)
 	if err != nil {
-		return ResetResult{}, err
+		return api.ResetResult{}, err
 	}
-	result := ResetResult{Target: cmp.Or(r.Target, r.Keys)}
+	result := api.ResetResult{Target: cmp.Or(r.Target, r.Keys)}
 	for _, o := range c.Overrides().Overrides {
 		switch {
-		case o.Verb != verbBan || o.State == stateInvalid || r.Target == "":
+		case o.Verb != api.VerbBan || o.State == api.StateInvalid || r.Target == "":
 		case o.Target == r.Target && r.Policy == "":
 			result.Lifted = append(result.Lifted, o.ID)
 		case CoversAddress(o.Target, parseNetwork(r.Target).Addr()):
@@ -65,19 +66,19 @@ func (c *Control) Reset(request ResetRequest) (ResetResult, error) {
 	}
 	unbanned := c.liftBans(r, policies, request.Key == "")
 	if len(result.Lifted)+len(unbanned) == 0 && r.isTooWide(policies) {
-		return ResetResult{}, fmt.Errorf("%s spans many buckets, which cannot be listed: reset one client at a time, or use `exempt %[1]s --for 1h`", r.Target)
+		return api.ResetResult{}, fmt.Errorf("%s spans many buckets, which cannot be listed: reset one client at a time, or use `exempt %[1]s --for 1h`", r.Target)
 	}
 	result.Notes = append(result.Notes, r.keysLeftOut(policies)...)
 	entry, err := ledger.NewEntry(r)
 	if err != nil {
-		return ResetResult{}, err
+		return api.ResetResult{}, err
 	}
 
 	inStores, storeErr := r.clearStores(policies)
 	result.Cleared = append([]string{}, slices.Compact(slices.Sorted(slices.Values(slices.Concat(c.clearMemory(r, policies), inStores, unbanned))))...)
 	c.logReset(r, result.Cleared)
 	if err := c.enterReset(entry, result.Lifted, storeErr == nil); err != nil {
-		return ResetResult{}, err
+		return api.ResetResult{}, err
 	}
 	c.sync()
 	if unsent, pending := c.shared.ledger.Backlog().Resets[r.ID]; pending || storeErr != nil {
@@ -88,7 +89,7 @@ func (c *Control) Reset(request ResetRequest) (ResetResult, error) {
 	return result, nil
 }
 
-func newReset(request ResetRequest, policies []policy) (reset, error) {
+func newReset(request api.ResetRequest, policies []policy) (reset, error) {
 	if request.Policy != "" && policies[0].Keys == nil {
 		return reset{}, fmt.Errorf("%s keeps no counts to reset: change its entries, or use `mode` with log_only", policies[0])
 	}

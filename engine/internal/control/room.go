@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // The room of each kind of override. All five together fit in the 16 MiB that
@@ -17,16 +19,16 @@ const (
 // overrideKind groups the overrides that share a room, so that a script which
 // bans addresses cannot leave an operator without a way to act.
 type overrideKind struct {
-	verb Verb
+	verb api.Verb
 	// oneAddress sets the ban of an address apart from that of a network.
 	oneAddress bool
 }
 
-func kindOf(o Override) overrideKind {
-	return overrideKind{o.Verb, o.Verb == verbBan && parseNetwork(o.Target).IsSingleIP()}
+func kindOf(o api.Override) overrideKind {
+	return overrideKind{o.Verb, o.Verb == api.VerbBan && parseNetwork(o.Target).IsSingleIP()}
 }
 
-func sizeOf(o Override) int {
+func sizeOf(o api.Override) int {
 	stored, _ := json.Marshal(o) // it has only texts, numbers and checked times
 	return len(stored)
 }
@@ -34,9 +36,9 @@ func sizeOf(o Override) int {
 // makeRoom returns the ids of the overrides that must go for a new one, beside
 // those that it replaces. Switching a mode, banning a network and exempting always
 // work, at the cost of the overrides of their kind that end first. The rest fail.
-func makeRoom(current []OverrideStatus, replaced []string, o Override) (displaced []string, err error) {
+func makeRoom(current []api.OverrideStatus, replaced []string, o api.Override) (displaced []string, err error) {
 	kind, size := kindOf(o), sizeOf(o)
-	var others []Override
+	var others []api.Override
 	for _, other := range current {
 		if kindOf(other.Override) == kind && !slices.Contains(replaced, other.ID) {
 			others, size = append(others, other.Override), size+sizeOf(other.Override)
@@ -47,18 +49,18 @@ func makeRoom(current []OverrideStatus, replaced []string, o Override) (displace
 		return nil, nil
 	case kind.oneAddress:
 		return nil, fmt.Errorf("%w: the limit is %d bans of single addresses; ban their networks, remove some, or move them into a deny_file",
-			ErrTooManyOverrides, overridesPerKind)
-	case kind.verb == verbSet:
+			api.ErrTooManyOverrides, overridesPerKind)
+	case kind.verb == api.VerbSet:
 		return nil, fmt.Errorf("%w: the limit for `set` is %d, and %d MiB in all; remove some, or move long lists into a deny_file",
-			ErrTooManyOverrides, overridesPerKind, bytesPerKind>>20)
+			api.ErrTooManyOverrides, overridesPerKind, bytesPerKind>>20)
 	}
-	end := func(o Override) time.Time {
+	end := func(o api.Override) time.Time {
 		if o.Expires.IsZero() {
 			return o.Created.Add(time.Duration(maxLifetime))
 		}
 		return o.Expires
 	}
-	slices.SortStableFunc(others, func(a, b Override) int { return end(a).Compare(end(b)) })
+	slices.SortStableFunc(others, func(a, b api.Override) int { return end(a).Compare(end(b)) })
 	// Nodes that were cut off from each other can hold more than the room together.
 	// Then it is enough that the kind does not grow.
 	most := max(bytesPerKind, size-sizeOf(o))

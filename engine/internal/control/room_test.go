@@ -8,21 +8,21 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/setting"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 func TestAnOperatorAlwaysHasRoom(t *testing.T) {
 	kinds := []struct {
-		override Override
+		override api.Override
 		always   bool
 	}{
-		{Override{Verb: verbBan, Target: "203.0.113.7"}, false},
-		{Override{Verb: verbBan, Target: "203.0.113.0/24"}, true},
-		{Override{Verb: verbExempt, Target: "203.0.113.7"}, true},
-		{Override{Verb: verbMode, Policy: "api"}, true},
-		{Override{Verb: verbSet, Policy: "api"}, false},
+		{api.Override{Verb: api.VerbBan, Target: "203.0.113.7"}, false},
+		{api.Override{Verb: api.VerbBan, Target: "203.0.113.0/24"}, true},
+		{api.Override{Verb: api.VerbExempt, Target: "203.0.113.7"}, true},
+		{api.Override{Verb: api.VerbMode, Policy: "api"}, true},
+		{api.Override{Verb: api.VerbSet, Policy: "api"}, false},
 	}
-	var current []OverrideStatus
+	var current []api.OverrideStatus
 	for i, kind := range kinds {
 		if displaced, err := makeRoom(current, nil, kind.override); err != nil || displaced != nil {
 			t.Errorf("%+v, with the kinds before it full: %v, %v", kind.override, displaced, err)
@@ -30,18 +30,18 @@ func TestAnOperatorAlwaysHasRoom(t *testing.T) {
 		for n := range overridesPerKind {
 			o := kind.override
 			o.ID, o.Expires = fmt.Sprint(i, "-", n), time.Unix(int64(2e9-n), 0)
-			current = append(current, OverrideStatus{Override: o})
+			current = append(current, api.OverrideStatus{Override: o})
 		}
 		displaced, err := makeRoom(current, nil, kind.override)
-		if endsFirst := current[len(current)-1].ID; kind.always && !slices.Equal(displaced, []string{endsFirst}) || errors.Is(err, ErrTooManyOverrides) == kind.always {
+		if endsFirst := current[len(current)-1].ID; kind.always && !slices.Equal(displaced, []string{endsFirst}) || errors.Is(err, api.ErrTooManyOverrides) == kind.always {
 			t.Errorf("%+v, with its own kind full: %v, %v", kind.override, displaced, err)
 		}
 		if displaced, err := makeRoom(current, []string{fmt.Sprint(i, "-0")}, kind.override); err != nil || displaced != nil {
 			t.Errorf("%+v, in place of another: %v, %v", kind.override, displaced, err)
 		}
 	}
-	long := Override{Verb: verbSet, Policy: "api", Settings: setting.Settings{Rate: strings.Repeat("9", bytesPerKind)}}
-	if _, err := makeRoom(nil, nil, long); !errors.Is(err, ErrTooManyOverrides) {
+	long := api.Override{Verb: api.VerbSet, Policy: "api", Settings: api.Settings{Rate: strings.Repeat("9", bytesPerKind)}}
+	if _, err := makeRoom(nil, nil, long); !errors.Is(err, api.ErrTooManyOverrides) {
 		t.Errorf("past the limit in bytes: %v", err)
 	}
 }

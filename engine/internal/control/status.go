@@ -8,29 +8,30 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
 	"github.com/caddyguard/caddy-guard/engine/internal/history"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
 // Status describes one policy, or for "" every policy, and what they depend on.
-func (c *Control) Status(name string, scope HistoryScope) (Status, error) {
+func (c *Control) Status(name string, scope api.HistoryScope) (api.Status, error) {
 	policies, err := c.policiesNamed(name)
-	if err = cmp.Or(err, setting.OneOf("history", scope, historyEach, historyTotal, historyNone)); err != nil {
-		return Status{}, err
+	if err = cmp.Or(err, setting.OneOf("history", scope, api.HistoryEach, api.HistoryTotal, api.HistoryNone)); err != nil {
+		return api.Status{}, err
 	}
 	now := time.Now()
 	view := c.overview(now)
-	status := Status{
-		Time: now.UTC(), Started: clock.Started.UTC().Truncate(time.Second), Policies: []PolicyStatus{}, Files: []FileStatus{}, Stores: []StoreStatus{},
-		Overrides: OverrideTotals{len(view.overrides), overridesPerKind, c.host.Stores[FleetStore] != nil, c.shared.ledger.Problems()},
+	status := api.Status{
+		Time: now.UTC(), Started: clock.Started.UTC().Truncate(time.Second), Policies: []api.PolicyStatus{}, Files: []api.FileStatus{}, Stores: []api.StoreStatus{},
+		Overrides: api.OverrideTotals{Count: len(view.overrides), Limit: overridesPerKind, Shared: c.host.Stores[FleetStore] != nil, Problems: c.shared.ledger.Problems()},
 	}
 	var total [history.Slots]history.Counts
 	sampled := clock.Now()
 	for _, p := range policies {
 		state := p.State(sampled)
 		s := p.status(view, &state)
-		if scope == historyEach {
+		if scope == api.HistoryEach {
 			s.History = datedMinutes(state.Minutes, sampled)
 		}
 		for i := range total {
@@ -38,8 +39,8 @@ func (c *Control) Status(name string, scope HistoryScope) (Status, error) {
 		}
 		status.Policies = append(status.Policies, s)
 	}
-	slices.SortStableFunc(status.Policies, func(a, b PolicyStatus) int { return cmp.Compare(urgency(b), urgency(a)) })
-	if scope == historyTotal {
+	slices.SortStableFunc(status.Policies, func(a, b api.PolicyStatus) int { return cmp.Compare(urgency(b), urgency(a)) })
+	if scope == api.HistoryTotal {
 		status.History = datedMinutes(total, sampled)
 	}
 	for _, file := range c.host.Files.Status(now) {
@@ -47,7 +48,7 @@ func (c *Control) Status(name string, scope HistoryScope) (Status, error) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(c.host.Stores)) {
 		health := c.host.Stores[name].Health()
-		status.Stores = append(status.Stores, StoreStatus{
+		status.Stores = append(status.Stores, api.StoreStatus{
 			Name: name, Address: health.Address, Up: health.Up, Since: health.Since.UTC(), Error: health.LastError,
 			Keys: health.Keys, MaxKeys: health.MaxKeys, Full: health.Full,
 		})
@@ -57,11 +58,11 @@ func (c *Control) Status(name string, scope HistoryScope) (Status, error) {
 }
 
 // urgency ranks a policy that does not judge as it should above one that judges nothing.
-func urgency(s PolicyStatus) int {
+func urgency(s api.PolicyStatus) int {
 	switch {
 	case s.Fault:
 		return 2
-	case s.Condition == ConditionNoRoutes:
+	case s.Condition == api.ConditionNoRoutes:
 		return 1
 	}
 	return 0
@@ -86,7 +87,7 @@ func (c *Control) overview(now time.Time) overview {
 	}
 	for _, o := range view.overrides {
 		view.ids[o.Policy] = append(view.ids[o.Policy], o.ID)
-		if o.State == stateInvalid {
+		if o.State == api.StateInvalid {
 			view.invalid[o.Policy] = fmt.Sprintf("Stored override %s was rejected (%s): undo it with `caddy guard overrides remove %[1]s`.", o.ID, o.Message)
 		} else if unsent, pending := backlog.Overrides[o.ID]; pending {
 			view.pending[o.Policy] = fmt.Sprintf("Override %s is in force on this node, but has not reached %s yet.", o.ID, unsent.Replica)
@@ -103,75 +104,77 @@ func (c *Control) overview(now time.Time) overview {
 	return view
 }
 
-func (p policy) status(view overview, state *State) PolicyStatus {
-	s := PolicyStatus{
+func (p policy) status(view overview, state *State) api.PolicyStatus {
+	s := api.PolicyStatus{
 		Name: p.Name, Kind: p.Kind, Mode: state.Effective.Mode, Origin: state.Origin, Inline: p.Inline,
 		Effective: state.Effective, Configured: state.Configured, Overrides: view.ids[p.Name], Keys: state.Keys, Store: p.Store,
 		Challenges: state.Challenges, UnderLoad: state.UnderLoad,
-		Counts: RecentCounts{periodOf(state.Seconds[:]), periodOf(state.Minutes[history.Slots-15:]), periodOf(state.Minutes[:])},
+		Counts: api.RecentCounts{Minute: periodOf(state.Seconds[:]), Quarter: periodOf(state.Minutes[history.Slots-15:]), Hour: periodOf(state.Minutes[:])},
 		Since:  clock.Wall(state.Since), Refusals: state.Refusals, WouldRefuse: state.WouldRefuse, Sites: state.Sites,
 	}
 	s.Condition, s.Message = p.condition(view, state)
-	s.Fault = !slices.Contains([]Condition{ConditionEnforcing, ConditionLogOnly, ConditionOff, ConditionNoRoutes}, s.Condition)
+	s.Fault = !slices.Contains([]api.Condition{api.ConditionEnforcing, api.ConditionLogOnly, api.ConditionOff, api.ConditionNoRoutes}, s.Condition)
 	return s
 }
 
-func (p policy) condition(view overview, state *State) (Condition, string) {
+func (p policy) condition(view overview, state *State) (api.Condition, string) {
 	if cause := cmp.Or(view.invalid[p.Name], view.invalid[""]); cause != "" {
-		return ConditionInvalidPolicy, cause + " The config and the other overrides still apply."
+		return api.ConditionInvalidPolicy, cause + " The config and the other overrides still apply."
 	}
 	if cause := cmp.Or(view.pending[p.Name], view.pending[""]); cause != "" {
-		return ConditionPending, cause
+		return api.ConditionPending, cause
 	}
 	if !p.Attached {
 		switch {
-		case (p.NamesProxies || view.exempting[p.Name]) && slices.Contains([]Condition{ConditionSourceMissing, ConditionSourceHeld}, state.Trouble.Condition):
+		case (p.NamesProxies || view.exempting[p.Name]) && slices.Contains([]api.Condition{api.ConditionSourceMissing, api.ConditionSourceHeld}, state.Trouble.Condition):
 			return state.Trouble.Condition, state.Trouble.Message
 		case p.NamesProxies:
-			return ConditionEnforcing, "It guards no route itself, and says which proxies are trusted."
+			return api.ConditionEnforcing, "It guards no route itself, and says which proxies are trusted."
 		case view.exempting[p.Name]:
-			return ConditionEnforcing, "It guards no route itself, and says whom other policies exempt."
+			return api.ConditionEnforcing, "It guards no route itself, and says whom other policies exempt."
 		}
-		return ConditionNoRoutes, fmt.Sprintf("It is attached nowhere, so it judges nothing: add `%s %s` to a site.", p.Kind, p.Name)
+		return api.ConditionNoRoutes, fmt.Sprintf("It is attached nowhere, so it judges nothing: add `%s %s` to a site.", p.Kind, p.Name)
 	}
 	mode := state.Effective.Mode
 	var source string
 	if mode != state.Configured.Mode {
 		source = fmt.Sprintf(" An override sets this mode; the config says %s.", state.Configured.Mode)
 	}
-	if mode == setting.ModeOff {
-		return ConditionOff, "It is switched off, and judges nothing." + source
+	if mode == api.ModeOff {
+		return api.ConditionOff, "It is switched off, and judges nothing." + source
 	}
 	switch {
 	case state.Trouble != Trouble{}:
 		return state.Trouble.Condition, fmt.Sprintf("%s The mode is still %s.", state.Trouble.Message, mode)
-	case mode == setting.ModeLogOnly && state.Challenges:
-		return ConditionLogOnly, "It counts the clients that it would challenge, and serves them." + source
-	case mode == setting.ModeLogOnly:
-		return ConditionLogOnly, "It counts the clients that it would refuse, and serves them." + source
+	case mode == api.ModeLogOnly && state.Challenges:
+		return api.ConditionLogOnly, "It counts the clients that it would challenge, and serves them." + source
+	case mode == api.ModeLogOnly:
+		return api.ConditionLogOnly, "It counts the clients that it would refuse, and serves them." + source
 	case state.UnderLoad:
-		return ConditionEnforcing, "Its limit was exceeded within the last minute, so it challenges browsers that have no pass." + source
+		return api.ConditionEnforcing, "Its limit was exceeded within the last minute, so it challenges browsers that have no pass." + source
 	case state.Challenges:
-		return ConditionEnforcing, "It challenges the clients that it objects to, and serves those with a pass." + source
+		return api.ConditionEnforcing, "It challenges the clients that it objects to, and serves those with a pass." + source
 	case state.Marks:
-		return ConditionEnforcing, "It marks the requests that it objects to, and serves them." + source
+		return api.ConditionEnforcing, "It marks the requests that it objects to, and serves them." + source
 	}
-	return ConditionEnforcing, "It refuses the clients that it objects to." + source
+	return api.ConditionEnforcing, "It refuses the clients that it objects to." + source
 }
 
-func countsOf(c history.Counts) Counts { return Counts{c[0], c[1], c[2], c[3], c[4], c[5]} }
+func countsOf(c history.Counts) api.Counts {
+	return api.Counts{Allowed: c[0], WouldBlock: c[1], Blocked: c[2], FailOpen: c[3], Challenged: c[4], Passed: c[5]}
+}
 
-func periodOf(slots []history.Counts) Period {
+func periodOf(slots []history.Counts) api.Period {
 	c := countsOf(history.Sum(slots))
 	total := float64(max(c.Allowed+c.WouldBlock+c.Blocked+c.FailOpen+c.Challenged+c.Passed, 1))
-	return Period{c, float64(c.Blocked) / total, float64(c.WouldBlock) / total}
+	return api.Period{Counts: c, BlockRate: float64(c.Blocked) / total, WouldBlockRate: float64(c.WouldBlock) / total}
 }
 
-func datedMinutes(minutes [history.Slots]history.Counts, now int64) []Minute {
+func datedMinutes(minutes [history.Slots]history.Counts, now int64) []api.Minute {
 	latest := clock.Wall(now - now%int64(time.Minute)).Round(time.Minute)
-	dated := make([]Minute, len(minutes))
+	dated := make([]api.Minute, len(minutes))
 	for i, counts := range minutes {
-		dated[i] = Minute{latest.Add(time.Duration(i+1-len(minutes)) * time.Minute), countsOf(counts)}
+		dated[i] = api.Minute{Time: latest.Add(time.Duration(i+1-len(minutes)) * time.Minute), Counts: countsOf(counts)}
 	}
 	return dated
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
 	"github.com/caddyguard/caddy-guard/engine/internal/hitters"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
@@ -21,10 +22,10 @@ func heavierFirst(a, b hitters.Hitter) int {
 
 // Top lists the clients that one policy, or for "" every policy, has objected
 // to most. With most zero it lists 20.
-func (c *Control) Top(name string, most int) (Top, error) {
+func (c *Control) Top(name string, most int) (api.Top, error) {
 	policies, err := c.policiesNamed(name)
 	if err = cmp.Or(err, setting.Between("limit", most, 1, mostTopClients)); err != nil {
-		return Top{}, err
+		return api.Top{}, err
 	}
 	most = cmp.Or(most, defaultTopClients)
 	type row struct {
@@ -43,11 +44,11 @@ func (c *Control) Top(name string, most int) (Top, error) {
 		}
 	}
 
-	top := Top{Clients: make([]TopClient, len(rows))}
+	top := api.Top{Clients: make([]api.TopClient, len(rows))}
 	for i, r := range rows {
 		// The prefix is the hit's own: the summary outlives a change of config.
 		prefixes := key.Prefixes{V4: int(r.Bits), V6: int(r.Bits)}
-		top.Clients[i] = TopClient{
+		top.Clients[i] = api.TopClient{
 			Policy: r.policy, Client: prefixes.Show(r.Key), Blocked: r.Refusals, WouldBlock: r.Others,
 			Reason: c.host.ReasonName(r.Reason), FirstSeen: clock.Wall(r.First), LastSeen: clock.Wall(r.Time),
 		}

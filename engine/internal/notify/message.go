@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/bans"
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
@@ -26,11 +26,11 @@ const (
 type summary struct {
 	count       int
 	byPolicy    map[string]int
-	listed      []bans.Shown
+	listed      []api.Ban
 	first, last time.Time
 }
 
-func (s *summary) add(b bans.Shown, now time.Time) {
+func (s *summary) add(b api.Ban, now time.Time) {
 	if s.count == 0 {
 		s.byPolicy, s.first = map[string]int{}, now
 	}
@@ -65,7 +65,7 @@ type message struct {
 	Node     string         `json:"node"`
 	Count    int            `json:"count"`
 	Policies map[string]int `json:"policies"`
-	Bans     []bans.Shown   `json:"bans"`
+	Bans     []api.Ban      `json:"bans"`
 }
 
 func (s summary) message() message {
@@ -111,7 +111,7 @@ func (s summary) counts() string {
 	return strings.Join(counts, ", ")
 }
 
-func describe(b bans.Shown) string {
+func describe(b api.Ban) string {
 	// Client and Rate are of our own spelling.
 	text := fmt.Sprintf("`%s` for %s", b.Client, setting.Duration(b.End.Sub(b.Start)))
 	if b.Everywhere {

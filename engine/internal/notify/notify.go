@@ -15,7 +15,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/bans"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
 // pace says when a summary is sent.
@@ -68,7 +68,7 @@ func New(address string, log *slog.Logger) (*Webhook, error) {
 }
 
 // Tell adds a ban to the next message. It never waits for the receiver.
-func (w *Webhook) Tell(b bans.Shown) {
+func (w *Webhook) Tell(b api.Ban) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.waiting.add(b, time.Now())

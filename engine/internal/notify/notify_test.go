@@ -13,12 +13,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/bans"
+	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
-func probe(host, path string) bans.Shown {
+func probe(host, path string) api.Ban {
 	start := time.Unix(1_800_000_000, 0)
-	return bans.Shown{Client: "203.0.113.7", Policy: "trap", Reason: "trap", Everywhere: true, Offence: 2, Start: start, End: start.Add(24 * time.Hour), Host: host, Path: path}
+	return api.Ban{Client: "203.0.113.7", Policy: "trap", Reason: "trap", Everywhere: true, Offence: 2, Start: start, End: start.Add(24 * time.Hour), Host: host, Path: path}
 }
 
 func TestWhenASummaryIsDue(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/calendar"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
@@ -14,35 +15,8 @@ import (
 
 const defaultSpan = setting.Duration(15 * time.Minute)
 
-// Request asks what a limiter or an abuse_defense would have refused with other
-// settings. Those that are unset stay as they are now.
-type Request struct {
-	Policy string `json:"policy"`
-	setting.Settings
-	// Last is how far back to look. The default is 15 minutes.
-	Last setting.Duration `json:"last,omitempty"`
-}
-
-// Live is the answer to a [Request].
-type Live struct {
-	Policy string `json:"policy"`
-	// Draft is the settings that were run, in full.
-	Draft setting.Settings `json:"draft"`
-	ReplaySummary
-	Clients     int     `json:"clients"`
-	LastSeconds float64 `json:"last_seconds"`
-	// CoveredSeconds is how far back the policy's requests are all still held, at most Last.
-	CoveredSeconds float64 `json:"covered_seconds"`
-	// Truncated means that the oldest requests within Last are no longer held.
-	Truncated bool `json:"truncated"`
-	// Peak and Suggested leave out the requests that are exempt, denied by a list, on a tier of
-	// their own or not counted for their status.
-	Peak      *Peak       `json:"peak,omitempty"`
-	Suggested *Suggestion `json:"suggested,omitempty"`
-}
-
 // Check finds the mistakes that show without the policy.
-func Check(request Request) error {
+func Check(request api.ReplayRequest) error {
 	switch {
 	case request.Policy == "":
 		return setting.Problem("policy", "it is missing: name a rate_limit or an abuse_defense")
@@ -57,7 +31,7 @@ func Check(request Request) error {
 // Draft is a policy with other settings and empty buckets.
 type Draft struct {
 	// Settings are in full.
-	Settings setting.Settings
+	Settings api.Settings
 	// Window is that of the rate, or zero for a token bucket.
 	Window time.Duration
 	// LargestCost is the most that any gate charges, which a suggested limit must admit.
@@ -97,7 +71,7 @@ type Hold interface {
 }
 
 // RunLive puts the requests of a log to a draft, oldest first.
-func RunLive(request Request, log *recent.Log, draft Draft, now int64) Live {
+func RunLive(request api.ReplayRequest, log *recent.Log, draft Draft, now int64) api.LiveReplay {
 	last := int64(cmp.Or(request.Last, defaultSpan))
 	from := now - last
 	snapshot := log.Snapshot()
@@ -115,7 +89,7 @@ func RunLive(request Request, log *recent.Log, draft Draft, now int64) Live {
 		}
 	}
 
-	answer := Live{
+	answer := api.LiveReplay{
 		Policy: request.Policy, Draft: draft.Settings, Clients: len(run.requests), LastSeconds: roundedSeconds(last),
 		ReplaySummary:  run.tally.summary(draft.Prefixes, func(client limit.Key) uint64 { return run.requests[client] }),
 		CoveredSeconds: roundedSeconds(max(now-max(from, snapshot.Began, snapshot.DroppedUntil), 0)),
@@ -219,7 +193,7 @@ func (r *liveRun) follow(entry recent.Entry) {
 	}
 }
 
-func (r *liveRun) suggest(answer *Live) {
+func (r *liveRun) suggest(answer *api.LiveReplay) {
 	if len(r.limited) == 0 {
 		return
 	}
@@ -248,15 +222,15 @@ func (r *liveRun) suggest(answer *Live) {
 	}
 }
 
-func (r *liveRun) note(answer *Live) {
+func (r *liveRun) note(answer *api.LiveReplay) {
 	if r.cutAgents > 0 && len(r.Settings.DenyUserAgent) > 0 {
-		answer.note("Some user agents were too long to keep whole, so deny_user_agent saw only their start (requests: %d).", r.cutAgents)
+		note(&answer.ReplaySummary, "Some user agents were too long to keep whole, so deny_user_agent saw only their start (requests: %d).", r.cutAgents)
 	}
 	if r.refusedBeside > 0 {
-		answer.note("Another limiter of the same directive refused some requests, which spend nothing here and are not judged (requests: %d).", r.refusedBeside)
+		note(&answer.ReplaySummary, "Another limiter of the same directive refused some requests, which spend nothing here and are not judged (requests: %d).", r.refusedBeside)
 	}
 	if r.unanswered > 0 {
-		answer.note("Some requests that the draft lets through were refused at the time, so their status is not known (requests: %d).", r.unanswered)
+		note(&answer.ReplaySummary, "Some requests that the draft lets through were refused at the time, so their status is not known (requests: %d).", r.unanswered)
 	}
 	if answer.Truncated {
 		answer.Notes = append(answer.Notes, "Older requests are no longer in memory, so the span is shorter than was asked for. "+

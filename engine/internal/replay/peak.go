@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
@@ -14,27 +15,12 @@ import (
 // headroom is the factor between the busiest client and a suggested limit.
 const headroom = 2
 
-// Peak is the most requests that one client made in any second and any minute.
-type Peak struct {
-	// Client made the requests of PerMinute.
-	Client    string `json:"client"`
-	PerSecond int64  `json:"per_second"`
-	PerMinute int64  `json:"per_minute"`
-}
-
-// Suggestion is a limit that leaves headroom above the [Peak]. Burst is zero
-// unless the policy is a token bucket.
-type Suggestion struct {
-	Rate  setting.Rate `json:"rate"`
-	Burst int64        `json:"burst"`
-}
-
 // arrivals holds the times of each client's requests.
 type arrivals map[limit.Key][]int64
 
 // peak sorts the times of each client. There must be some.
-func (a arrivals) peak(prefixes key.Prefixes) *Peak {
-	var peak Peak
+func (a arrivals) peak(prefixes key.Prefixes) *api.Peak {
+	var peak api.Peak
 	var busiest limit.Key
 	for client, times := range a {
 		slices.Sort(times)
@@ -48,16 +34,16 @@ func (a arrivals) peak(prefixes key.Prefixes) *Peak {
 }
 
 // suggestWindow returns a rate for this window that refuses none of the sorted arrivals.
-func (a arrivals) suggestWindow(window time.Duration) *Suggestion {
+func (a arrivals) suggestWindow(window time.Duration) *api.Suggestion {
 	var most int64
 	for _, times := range a {
 		most = max(most, mostWithin(times, window))
 	}
-	return &Suggestion{Rate: setting.Rate{Events: roundUp(headroom * most), Window: window}}
+	return &api.Suggestion{Rate: setting.Rate{Events: roundUp(headroom * most), Window: window}}
 }
 
 // suggestBucket returns a token bucket that refuses none of the sorted arrivals.
-func (a arrivals) suggestBucket(peak *Peak) *Suggestion {
+func (a arrivals) suggestBucket(peak *api.Peak) *api.Suggestion {
 	rate := setting.Rate{Events: roundUp(headroom * peak.PerMinute), Window: time.Minute}
 	if rate.Events >= 60 {
 		rate = setting.Rate{Events: roundUp((headroom*peak.PerMinute + 59) / 60), Window: time.Second}
@@ -66,7 +52,7 @@ func (a arrivals) suggestBucket(peak *Peak) *Suggestion {
 	for _, times := range a {
 		deepest = max(deepest, burstNeeded(times, rate))
 	}
-	return &Suggestion{rate, roundUp(headroom * deepest)}
+	return &api.Suggestion{Rate: rate, Burst: roundUp(headroom * deepest)}
 }
 
 // mostWithin is the most of the sorted times that fall into one window.

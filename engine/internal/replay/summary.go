@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/recent"
@@ -25,42 +26,6 @@ const (
 	// countedClients is how many refused clients a replay counts exactly.
 	countedClients = 100_000
 )
-
-// ReplaySummary is what a live and an offline replay both report.
-type ReplaySummary struct {
-	Requests uint64 `json:"requests"`
-	// From and To are the times of the first and the last request.
-	From        time.Time `json:"from,omitzero"`
-	To          time.Time `json:"to,omitzero"`
-	SpanSeconds float64   `json:"span_seconds"`
-	// WouldBlock counts requests, each under one reason of ByReason.
-	WouldBlock uint64            `json:"would_block"`
-	ByReason   map[string]uint64 `json:"by_reason"`
-	TopClients []Client          `json:"top_clients"`
-	// WouldChallenge is the part of WouldBlock that a pass would lift.
-	WouldChallenge uint64 `json:"would_challenge,omitempty"`
-	// Notes say, in sentences, where the replay may differ from enforcing.
-	Notes []string `json:"notes"`
-}
-
-// Client is a client that a replay refused.
-type Client struct {
-	// Client is an IPv4 address or an IPv6 /64, or in a live replay of a limiter its key.
-	Client string `json:"client"`
-	// Address is where a key that is no address last came from.
-	Address string `json:"address,omitempty"`
-	// Requests is counted in a live replay only.
-	Requests   uint64 `json:"requests,omitempty"`
-	WouldBlock uint64 `json:"would_block"`
-	// The rest describes its last refused request.
-	Policy     string `json:"policy"`
-	Reason     string `json:"reason"`
-	UserAgent  string `json:"user_agent"`
-	Host       string `json:"host"`
-	Method     string `json:"method"`
-	Path       string `json:"path"`
-	Challenged bool   `json:"challenged,omitempty"`
-}
 
 // clientOf is the key that a replay reports an address under, as an
 // abuse_defense counts it.
@@ -106,7 +71,7 @@ type tally struct {
 
 type leader struct {
 	client limit.Key
-	shown  Client
+	shown  api.ReplayClient
 }
 
 func (t *tally) saw(at int64) {
@@ -170,9 +135,9 @@ func (t *tally) placeAmongLeaders(client limit.Key) *leader {
 }
 
 // summary takes each client's requests from requestsOf, which may be nil.
-func (t *tally) summary(prefixes key.Prefixes, requestsOf func(limit.Key) uint64) ReplaySummary {
-	s := ReplaySummary{
-		Requests: t.requests, WouldBlock: t.refused, WouldChallenge: t.challenged, ByReason: copyOf(t.byReason), TopClients: []Client{}, Notes: []string{},
+func (t *tally) summary(prefixes key.Prefixes, requestsOf func(limit.Key) uint64) api.ReplaySummary {
+	s := api.ReplaySummary{
+		Requests: t.requests, WouldBlock: t.refused, WouldChallenge: t.challenged, ByReason: copyOf(t.byReason), TopClients: []api.ReplayClient{}, Notes: []string{},
 	}
 	if t.requests > 0 {
 		s.From, s.To, s.SpanSeconds = time.Unix(0, t.first).UTC(), time.Unix(0, t.last).UTC(), roundedSeconds(t.last-t.first)
@@ -190,19 +155,19 @@ func (t *tally) summary(prefixes key.Prefixes, requestsOf func(limit.Key) uint64
 			s.TopClients = append(s.TopClients, l)
 		}
 	}
-	slices.SortFunc(s.TopClients, func(a, b Client) int {
+	slices.SortFunc(s.TopClients, func(a, b api.ReplayClient) int {
 		return cmp.Or(cmp.Compare(b.WouldBlock, a.WouldBlock), strings.Compare(a.Client, b.Client))
 	})
 	if t.challenged > 0 {
 		s.Notes = append(s.Notes, "A replay hands out no pass, so each such request counts as a challenge. A browser would be challenged once, and then served.")
 	}
 	if t.undercount > 0 {
-		s.note("So many clients were refused that the count for each of the top clients may be short by up to %d.", t.undercount)
+		note(&s, "So many clients were refused that the count for each of the top clients may be short by up to %d.", t.undercount)
 	}
 	return s
 }
 
-func (s *ReplaySummary) note(format string, count uint64) {
+func note(s *api.ReplaySummary, format string, count uint64) {
 	s.Notes = append(s.Notes, fmt.Sprintf(format, count))
 }
 

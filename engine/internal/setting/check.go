@@ -1,3 +1,5 @@
+// Package setting has the values that both a config and an operator's commands
+// are made of, and the checks that word a mistake in one.
 package setting
 
 import (

@@ -1,10 +1,9 @@
-package control
+package api
 
 import (
 	"errors"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
@@ -53,7 +52,7 @@ type Explanation struct {
 	// Overrides are those that bear on the client or on any policy.
 	Overrides []OverrideStatus `json:"overrides"`
 	// Bans are those that limiters have put on the client.
-	Bans []bans.Shown `json:"bans,omitempty"`
+	Bans []Ban `json:"bans,omitempty"`
 }
 
 // Place is a location in JSON.
@@ -75,9 +74,9 @@ const (
 
 // Verdict is one policy's part of an [Explanation].
 type Verdict struct {
-	Policy string       `json:"policy"`
-	Kind   setting.Kind `json:"kind"`
-	Mode   setting.Mode `json:"mode"`
+	Policy string `json:"policy"`
+	Kind   Kind   `json:"kind"`
+	Mode   Mode   `json:"mode"`
 	// Attached is false for a policy that no route applies.
 	Attached bool   `json:"attached"`
 	Result   string `json:"result"`
@@ -152,7 +151,7 @@ type SetRequest struct {
 	// Tier or Key confines a rate to one value of the limiter's tier, or to one of its keys.
 	Tier string `json:"tier,omitempty"`
 	Key  string `json:"key,omitempty"`
-	setting.Settings
+	Settings
 	// For is how long it lasts. Unset is until it is removed.
 	For    setting.Duration `json:"for,omitempty"`
 	Reason string           `json:"reason,omitempty"`
@@ -161,7 +160,7 @@ type SetRequest struct {
 // ModeRequest is a [SetRequest] for the mode alone.
 type ModeRequest struct {
 	Policy string           `json:"policy"`
-	Mode   setting.Mode     `json:"mode"`
+	Mode   Mode             `json:"mode"`
 	For    setting.Duration `json:"for,omitempty"`
 	Reason string           `json:"reason,omitempty"`
 }
@@ -171,10 +170,10 @@ type Verb string
 
 // The verbs.
 const (
-	verbBan    Verb = "ban"
-	verbExempt Verb = "exempt"
-	verbSet    Verb = "set"
-	verbMode   Verb = "mode"
+	VerbBan    Verb = "ban"
+	VerbExempt Verb = "exempt"
+	VerbSet    Verb = "set"
+	VerbMode   Verb = "mode"
 )
 
 // Override is an operator's change to the running config, as it is stored.
@@ -189,7 +188,7 @@ type Override struct {
 	// Tier or Key confines a rate. A key is an address, a network or hashed.
 	Tier string `json:"tier,omitempty"`
 	Key  string `json:"key,omitempty"`
-	setting.Settings
+	Settings
 	Reason string `json:"reason,omitempty"`
 	// Node is the host name of the node that was asked.
 	Node    string    `json:"node,omitempty"`
@@ -204,15 +203,15 @@ type OverrideState string
 
 // The states.
 const (
-	stateActive OverrideState = "active"
-	// statePending is in force here, but not yet saved or shared.
-	statePending OverrideState = "pending"
-	// stateUnused names a policy that this node does not have.
-	stateUnused OverrideState = "unused"
-	// stateInvalid was rejected by this node.
-	stateInvalid OverrideState = "invalid"
-	// stateRemoved is only seen in the answer to a removal.
-	stateRemoved OverrideState = "removed"
+	StateActive OverrideState = "active"
+	// StatePending is in force here, but not yet saved or shared.
+	StatePending OverrideState = "pending"
+	// StateUnused names a policy that this node does not have.
+	StateUnused OverrideState = "unused"
+	// StateInvalid was rejected by this node.
+	StateInvalid OverrideState = "invalid"
+	// StateRemoved is only seen in the answer to a removal.
+	StateRemoved OverrideState = "removed"
 )
 
 // OverrideStatus is an override and its state.
@@ -231,4 +230,24 @@ type OverrideList struct {
 	Overrides []OverrideStatus `json:"overrides"`
 	// Problems are those of [OverrideTotals].
 	Problems []string `json:"problems,omitempty"`
+}
+
+// RefreshRequest asks for URLs and DNS names to be fetched now.
+type RefreshRequest struct {
+	// Policy names a policy or a locator. Unset, everything is fetched.
+	Policy string `json:"policy,omitempty"`
+	// Accept takes the answers that are held, or would be. If some sources are held, only those are fetched.
+	Accept bool `json:"accept,omitempty"`
+}
+
+// RefreshResult has one entry for each URL or DNS name that was asked.
+type RefreshResult struct {
+	Sources []RefreshedSource `json:"sources"`
+}
+
+// RefreshedSource is the state of a source after a fetch.
+type RefreshedSource struct {
+	FileStatus
+	// Result is "updated", "unchanged", "held" or "failed".
+	Result string `json:"result"`
 }

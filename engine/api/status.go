@@ -1,9 +1,7 @@
-package control
+package api
 
 import (
 	"time"
-
-	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
 // Status is what `caddy guard status` reports about one node.
@@ -28,9 +26,9 @@ type HistoryScope string
 
 // The scopes.
 const (
-	historyNone  HistoryScope = "false"
-	historyEach  HistoryScope = "true"
-	historyTotal HistoryScope = "total"
+	HistoryNone  HistoryScope = "false"
+	HistoryEach  HistoryScope = "true"
+	HistoryTotal HistoryScope = "total"
 )
 
 // Condition is the one word for the state of a policy, such as "Enforcing".
@@ -55,10 +53,10 @@ const (
 
 // PolicyStatus is the state of one policy.
 type PolicyStatus struct {
-	Name      string       `json:"name"`
-	Kind      setting.Kind `json:"kind"`
-	Mode      setting.Mode `json:"mode"`
-	Condition Condition    `json:"condition"`
+	Name      string    `json:"name"`
+	Kind      Kind      `json:"kind"`
+	Mode      Mode      `json:"mode"`
+	Condition Condition `json:"condition"`
 	// Message explains the condition in a sentence or two.
 	Message string `json:"message"`
 	// Fault means that the condition is one to act on.
@@ -67,8 +65,8 @@ type PolicyStatus struct {
 	Origin string `json:"origin,omitempty"`
 	Inline bool   `json:"inline,omitempty"`
 	// Effective is Configured with the overrides applied.
-	Effective  setting.Settings `json:"effective"`
-	Configured setting.Settings `json:"configured"`
+	Effective  Settings `json:"effective"`
+	Configured Settings `json:"configured"`
 	// Overrides are the ids of the overrides that name this policy.
 	Overrides []string     `json:"overrides,omitempty"`
 	Counts    RecentCounts `json:"counts"`

@@ -1,9 +1,6 @@
-// Package setting has the values that both a config and an operator's commands
-// are made of, and the checks that word a mistake in one.
-//
-// The engine exports its types under aliases, so their methods are promises to
-// users. What only we need is a function.
-package setting
+// Package api has what the admin API sends and takes. The routes under /guard/,
+// `caddy guard` and the dashboard all speak these types, so their JSON is a promise to users.
+package api
 
 import (
 	"cmp"
