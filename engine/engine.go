@@ -117,7 +117,7 @@ func New(config Config, host Host) (*Engine, error) {
 		return acquireZero[source.Counters](e, "source", path)
 	})
 	e.files.Join(acquireZero[source.Process](e, "sources", ""))
-	e.files.FetchWith(source.Downloads{Storage: host.Storage, Offline: host.Offline})
+	e.files.FetchWith(source.Downloads{Storage: e.storage, Offline: host.Offline})
 	if err := e.load(config); err != nil {
 		e.Close()
 		return nil, err

@@ -39,9 +39,6 @@ type Fetch struct {
 	Optional bool `json:"optional,omitempty"`
 }
 
-// DownloadStorage keeps the last good copy of each URL. Caddy's storage is one.
-type DownloadStorage = fetch.Storage
-
 // mayBeURL allows for a URL that is in a placeholder.
 func mayBeURL(text string) bool { return fetch.IsURL(text) || strings.HasPrefix(text, "{") }
 

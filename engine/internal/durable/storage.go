@@ -204,14 +204,14 @@ func (s *Storage) RemoveIfEmpty(ctx context.Context, folder string) error {
 	return s.delete(ctx, folder)
 }
 
-// Lock waits for a lock until ctx ends or the storage hangs. Some modules renew it
-// only while ctx lasts, and some grant it to everyone.
+// Lock waits for a lock until ctx ends or the storage hangs. Some modules grant it to everyone.
 func (s *Storage) Lock(ctx context.Context, name string) (_ func(), err error) {
 	current := s.answering.Load()
 	if current.Err() != nil {
 		return nil, errHangs
 	}
-	held, release := context.WithCancel(ctx)
+	// Some modules renew a lock only while its context lasts.
+	held, release := context.WithCancel(context.Background())
 	unlock := func() {
 		defer release()
 		_ = s.do(context.Background(), Patience, func(ctx context.Context) error { return s.backend.Unlock(ctx, name) }) // a lock that stays goes stale

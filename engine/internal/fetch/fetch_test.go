@@ -1,7 +1,6 @@
 package fetch
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -144,8 +143,8 @@ func TestStoredFormatVersion1(t *testing.T) {
 	} {
 		w := newWorld(t)
 		w.publish("new\n")
-		w.storage.values.Store(prefix+"copy", []byte(c.saved))
-		w.storage.values.Store(prefix+"state.json", []byte(c.state))
+		w.storage.Put(prefix+"copy", c.saved)
+		w.storage.Put(prefix+"state.json", c.state)
 		n := w.started()
 		n.want(c.serving, strings.Count(c.serving, "new"))
 		w.wantWait(n.state.Due(refresh).Sub(w.now), c.wait)
@@ -155,12 +154,12 @@ func TestStoredFormatVersion1(t *testing.T) {
 
 func TestBrokenStorageDoesNotStopADownload(t *testing.T) {
 	w := newWorld(t)
-	w.storage.broken = true
+	w.storage.SetFault(readOnly)
 	n := w.started()
 	n.want("one\n", 1)
 	w.wantError(n.job.StorageError(), "read-only")
 
-	w.storage.broken = false
+	w.storage.SetFault(nil)
 	_, _ = n.renew()
 	w.started().want("one\n", 2)
 }
@@ -199,9 +198,9 @@ func TestSecretsStayOutOfErrorsAndStorage(t *testing.T) {
 	if want := "https://lists.example/a: cannot read bad *** *** *** ***..."; err == nil || err.Error() != want {
 		t.Errorf("got %v, want %s", err, want)
 	}
-	for key, value := range w.storage.values.Range {
+	for key, value := range w.storage.All() {
 		for _, secret := range []string{"user42", "hunter2", "1234 ", "keykey"} {
-			if strings.Contains(key.(string), secret) || bytes.Contains(value.([]byte), []byte(secret)) {
+			if strings.Contains(key+value, secret) {
 				t.Errorf("%s holds %s", key, value)
 			}
 		}

@@ -2,74 +2,38 @@ package fetch
 
 import (
 	"bytes"
-	"context"
 	"errors"
-	"io/fs"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
+	"github.com/caddyguard/caddy-guard/internal/storagetest"
 )
 
 const refresh = 6 * time.Hour
 
-type memoryStorage struct {
-	values sync.Map
-	lock   sync.Mutex
-	broken bool
-}
-
-func (m *memoryStorage) Load(_ context.Context, key string) ([]byte, error) {
-	if value, ok := m.values.Load(key); ok {
-		return value.([]byte), nil
-	}
-	return nil, fs.ErrNotExist
-}
-
-func (m *memoryStorage) Store(_ context.Context, key string, value []byte) error {
-	if m.broken {
+// readOnly is a storage's fault.
+func readOnly(call, _ string) error {
+	if call == "Store" || call == "Delete" {
 		return errors.New("read-only file system")
 	}
-	m.values.Store(key, value)
 	return nil
 }
-
-func (m *memoryStorage) Delete(_ context.Context, key string) error {
-	if m.broken {
-		return errors.New("read-only file system")
-	}
-	m.values.Delete(key)
-	return nil
-}
-
-func (m *memoryStorage) List(_ context.Context, folder string, _ bool) (keys []string, _ error) {
-	for key := range m.values.Range {
-		if rest, ok := strings.CutPrefix(key.(string), folder+"/"); ok {
-			name, _, _ := strings.Cut(rest, "/")
-			keys = append(keys, folder+"/"+name)
-		}
-	}
-	slices.Sort(keys)
-	return slices.Compact(keys), nil
-}
-
-func (m *memoryStorage) Lock(context.Context, string) error   { m.lock.Lock(); return nil }
-func (m *memoryStorage) Unlock(context.Context, string) error { m.lock.Unlock(); return nil }
 
 // world is a publisher that answers for every host, a storage and a clock. It opens no socket.
 type world struct {
 	*testing.T
-	storage  memoryStorage
+	storage  *storagetest.Storage
 	now      time.Time
 	handle   http.HandlerFunc
 	requests []*http.Request
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{T: t, now: time.Date(2026, 3, 31, 12, 0, 0, 0, time.UTC)}
+	w := &world{T: t, storage: storagetest.New(storagetest.S3), now: time.Date(2026, 3, 31, 12, 0, 0, 0, time.UTC)}
 	w.publish("one\n")
 	return w
 }
@@ -112,7 +76,7 @@ func (w *world) node(url string, header http.Header) *node {
 		w.Fatal(err)
 	}
 	n := &node{world: w}
-	n.job = Job{Request: request, Storage: &w.storage, Network: &Network{Transport: w}, MaxBytes: 64, Refresh: refresh}
+	n.job = Job{Request: request, Storage: durable.Open(w.storage), Network: &Network{Transport: w}, MaxBytes: 64, Refresh: refresh}
 	n.job.Accept = func(body []byte, trusted bool) error {
 		if word, _, _ := strings.Cut(string(body), " "); !trusted && (word == "shrunk" || word == "grown") {
 			return Doubt{Reason: "it has " + word, Passes: word == "shrunk"}

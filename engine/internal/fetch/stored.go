@@ -22,24 +22,12 @@ import (
 //
 // A value of another version, or a copy that fails its checksum, counts as absent.
 const (
-	sourcesFolder  = "guard/sources"
-	storedVersion  = version.Fetched
-	storageTimeout = time.Minute
+	sourcesFolder = "guard/sources"
+	storedVersion = version.Fetched
 	// lockPatience is how long another node may take over a download.
 	lockPatience = 2 * time.Minute
 	clockSkew    = 5 * time.Minute
 )
-
-// Storage is the part of Caddy's storage that keeps copies. Load returns
-// [fs.ErrNotExist] for a key that has no value.
-type Storage interface {
-	Load(ctx context.Context, key string) ([]byte, error)
-	Store(ctx context.Context, key string, value []byte) error
-	Delete(ctx context.Context, key string) error
-	List(ctx context.Context, folder string, recursive bool) ([]string, error)
-	Lock(ctx context.Context, name string) error
-	Unlock(ctx context.Context, name string) error
-}
 
 type storedCopy struct {
 	Version int    `json:"version"`
@@ -63,9 +51,7 @@ func (j *Job) load(ctx context.Context, name string) []byte {
 	if j.Storage == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
-	defer cancel()
-	value, err := j.Storage.Load(ctx, j.key(name))
+	value, err := j.Storage.Document(j.key(name)).Load(ctx)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		j.storageErr = err
 	}
@@ -77,9 +63,7 @@ func (j *Job) store(ctx context.Context, name string, value []byte) (ok bool) {
 	if j.Storage == nil {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storageTimeout)
-	defer cancel()
-	err := j.Storage.Store(ctx, j.key(name), value)
+	err := j.Storage.Document(j.key(name)).Store(context.WithoutCancel(ctx), value)
 	if err != nil {
 		j.storageErr = err
 	}
@@ -133,22 +117,12 @@ func (j *Job) lock(ctx context.Context) (unlock func(), err error) {
 	if j.Brief {
 		patience = j.Patience
 	}
-	// Some storages renew a lock for as long as its context lasts.
-	held, cancel := context.WithCancel(ctx)
-	timer := time.AfterFunc(patience, cancel)
-	name := "guard_source_" + j.ID()
-	err = j.Storage.Lock(held, name)
-	if timedOut := !timer.Stop(); err != nil {
-		cancel()
-		if timedOut && j.Brief {
-			return nil, errLocked
-		}
-		return func() {}, ctx.Err()
+	waiting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	if unlock, err = j.Storage.Lock(waiting, "guard_source_"+j.ID()); err == nil {
+		return unlock, nil
+	} else if j.Brief && waiting.Err() != nil && ctx.Err() == nil {
+		return nil, errLocked
 	}
-	return func() {
-		defer cancel()
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storageTimeout)
-		defer cancel()
-		_ = j.Storage.Unlock(ctx, name) // a lock that stays goes stale by itself
-	}, nil
+	return func() {}, ctx.Err()
 }

@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"slices"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 )
 
 const (
@@ -32,18 +34,16 @@ type unusedMark struct {
 // keepUnused. Configs that share a storage know nothing of each other, so each
 // marks what it does not name and unmarks what it does. The age of a copy says
 // nothing: it may be in use with `refresh off`, or through a publisher's outage.
-func Sweep(ctx context.Context, storage Storage, named []Request, now time.Time) (removed int, err error) {
-	ctx, cancel := context.WithTimeout(ctx, storageTimeout)
-	defer cancel()
+func Sweep(ctx context.Context, storage *durable.Storage, named []Request, now time.Time) (removed int, err error) {
 	var unnamed []string
-	// Storages disagree on how a missing folder fails, and most servers have none.
-	keys, _ := storage.List(ctx, sourcesFolder, false)
+	// Most servers have no copy, and need no warning of a storage that they do not use.
+	stored, _ := storage.Folders(ctx, sourcesFolder)
 	ids := make([]string, len(named))
 	for i, request := range named {
 		ids[i] = request.ID()
 	}
-	for _, key := range keys {
-		switch id := path.Base(key); {
+	for _, id := range stored {
+		switch {
 		case slices.Contains(ids, id):
 			err = cmp.Or(err, unmark(ctx, storage, path.Join(sourcesFolder, id)))
 		case validID.MatchString(id):
@@ -60,18 +60,18 @@ func Sweep(ctx context.Context, storage Storage, named []Request, now time.Time)
 }
 
 // unmark reads first, so that a storage with nothing unused is never written.
-func unmark(ctx context.Context, storage Storage, folder string) error {
-	key := path.Join(folder, markName)
-	_, err := storage.Load(ctx, key)
+func unmark(ctx context.Context, storage *durable.Storage, folder string) error {
+	document := storage.Document(path.Join(folder, markName))
+	_, err := document.Load(ctx)
 	if err == nil {
-		err = storage.Delete(ctx, key)
+		err = document.Delete(ctx)
 	}
 	return unlessMissing(err)
 }
 
-func markOrRemove(ctx context.Context, storage Storage, folder string, now time.Time) (removed bool, err error) {
-	key := path.Join(folder, markName)
-	value, err := storage.Load(ctx, key)
+func markOrRemove(ctx context.Context, storage *durable.Storage, folder string, now time.Time) (removed bool, err error) {
+	document := storage.Document(path.Join(folder, markName))
+	value, err := document.Load(ctx)
 	// A config that has been replaced must not mark what the next one names.
 	if err := cmp.Or(unlessMissing(err), ctx.Err()); err != nil {
 		return false, err
@@ -83,18 +83,18 @@ func markOrRemove(ctx context.Context, storage Storage, folder string, now time.
 		return false, nil
 	case err != nil || mark.Since.IsZero():
 		value, _ = json.Marshal(unusedMark{storedVersion, now.UTC()}) // its fields always encode
-		return false, storage.Store(ctx, key, value)
+		return false, document.Store(ctx, value)
 	case now.Sub(mark.Since) < keepUnused:
 		return false, nil
 	}
 	// The state goes first, since without its copy it would keep the answer from being
 	// stored again. The mark goes last, so that a removal that is cut short is resumed.
-	for _, name := range []string{"state.json", "copy", markName, ""} {
-		if err := unlessMissing(storage.Delete(ctx, path.Join(folder, name))); err != nil {
+	for _, name := range []string{"state.json", "copy", markName} {
+		if err := storage.Document(path.Join(folder, name)).Delete(ctx); err != nil {
 			return false, err
 		}
 	}
-	return true, nil
+	return true, storage.RemoveIfEmpty(ctx, folder)
 }
 
 func unlessMissing(err error) error {

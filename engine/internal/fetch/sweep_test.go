@@ -4,13 +4,15 @@ import (
 	"net/http"
 	"testing"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 )
 
 // sweepAfter lets days pass, and then sweeps as a config that names these requests.
 func (w *world) sweepAfter(days, wantRemoved int, named ...Request) {
 	w.Helper()
 	w.now = w.now.Add(time.Duration(days) * 24 * time.Hour)
-	if removed, err := Sweep(w.Context(), &w.storage, named, w.now); removed != wantRemoved || err != nil {
+	if removed, err := Sweep(w.Context(), durable.Open(w.storage), named, w.now); removed != wantRemoved || err != nil {
 		w.Fatalf("removed %d with error %v, want %d", removed, err, wantRemoved)
 	}
 }
@@ -18,11 +20,11 @@ func (w *world) sweepAfter(days, wantRemoved int, named ...Request) {
 func TestAnUnusedCopyLastsThirtyFiveDaysFromWhenItIsFirstMissed(t *testing.T) {
 	w := newWorld(t)
 	w.started()
-	w.storage.values.Store("guard/sources/notes.txt", []byte("not ours"))
+	w.storage.Put("guard/sources/notes.txt", "not ours")
 	w.sweepAfter(400, 0)
 	w.sweepAfter(34, 0)
 	w.sweepAfter(1, 1)
-	if left, _ := w.storage.List(t.Context(), sourcesFolder, false); len(left) != 1 || left[0] != "guard/sources/notes.txt" {
+	if left := w.storage.All(); len(left) != 1 || left["guard/sources/notes.txt"] == "" {
 		t.Errorf("left in the storage: %v", left)
 	}
 	w.started().want("one\n", 2)
@@ -64,7 +66,7 @@ func TestAMarkThatCannotBeReadRemovesNothing(t *testing.T) {
 		`{"version": 2, "since": "2020-01-01T00:00:00Z"}`: 0,
 	} {
 		w := newWorld(t)
-		w.storage.values.Store(w.started().job.key(markName), []byte(mark))
+		w.storage.Put(w.started().job.key(markName), mark)
 		w.sweepAfter(0, 0)
 		w.sweepAfter(35, removedLater)
 	}
@@ -73,8 +75,8 @@ func TestAMarkThatCannotBeReadRemovesNothing(t *testing.T) {
 func TestASweepWritesOnlyWhenSomethingIsUnused(t *testing.T) {
 	w := newWorld(t)
 	n := w.started()
-	w.storage.broken = true
+	w.storage.SetFault(readOnly)
 	w.sweepAfter(1, 0, n.job.Request)
-	_, err := Sweep(t.Context(), &w.storage, nil, w.now)
+	_, err := Sweep(t.Context(), durable.Open(w.storage), nil, w.now)
 	w.wantError(err, "read-only")
 }

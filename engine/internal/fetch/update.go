@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 )
 
 const (
@@ -93,8 +95,8 @@ func latest(a, b time.Time) time.Time {
 // Job is one occasion to bring a request's data up to date.
 type Job struct {
 	Request
-	Storage  Storage  // may be nil
-	Network  *Network // nil: the system's
+	Storage  *durable.Storage // may be nil
+	Network  *Network         // nil: the system's
 	MaxBytes int64
 	Refresh  time.Duration
 	// Accept puts an answer to use, or says why it cannot be used. It returns no [Doubt]

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/fetch"
 )
 
@@ -35,8 +36,8 @@ func (l Location) IsRemote() bool { return l.Remote.Name != "" }
 
 // Downloads says how a Set gets remote data.
 type Downloads struct {
-	Storage fetch.Storage  // nil: no copy outlives the process
-	Network *fetch.Network // nil: the system's
+	Storage *durable.Storage // nil: no copy outlives the process
+	Network *fetch.Network   // nil: the system's
 	// Offline leaves all remote data missing, for a config that is only checked.
 	Offline bool
 }

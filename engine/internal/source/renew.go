@@ -84,7 +84,7 @@ func (s *Set) keepSweeping(ctx context.Context, named []fetch.Request) {
 	}
 }
 
-// startSweeping is not waited for: not every storage heeds a context, and a reload must not hang with one.
+// startSweeping is not waited for, since a reload must not wait for the storage.
 func (s *Set) startSweeping(ctx context.Context) {
 	if s.downloads.Storage == nil || s.downloads.Offline {
 		return
