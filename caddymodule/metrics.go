@@ -42,6 +42,8 @@ var (
 		"Running bans that were dropped because the table was full.")
 	banProblems = newMetric(prometheus.GaugeValue, "caddy_guard_ban_problems",
 		"Problems with holding, saving, sharing or telling of bans.")
+	bansUnsaved = newMetric(prometheus.GaugeValue, "caddy_guard_bans_unsaved",
+		"1 while bans cannot be saved or read.")
 	limiterUnsaved = newMetric(prometheus.GaugeValue, "caddy_guard_rate_limit_unsaved",
 		"1 while counts that should survive a restart cannot be saved or read.", "policy")
 	limiterCost = newMetric(prometheus.CounterValue, "caddy_guard_rate_limit_cost_total",
@@ -142,6 +144,7 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 		send(banRecords, float64(t.Records))
 		send(bansDisplaced, float64(t.Displaced))
 		send(banProblems, float64(t.Problems))
+		send(bansUnsaved, oneIf(t.Unsaved))
 	}
 	for _, l := range m.Lookups {
 		send(lookupsTotal, float64(l.Found), l.Locator, "found")

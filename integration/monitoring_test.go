@@ -121,7 +121,9 @@ func TestMonitoringMatchesARealScrape(t *testing.T) {
 		abuse_defense 10/s
 		ip_acl deny_file deny.txt
 		geo_acl deny DE
-		rate_limit 10/s`))
+		rate_limit 10/month {
+			ban 1h
+		}`))
 	manual := monitoringText(t, "../../docs/metrics.md")
 
 	alerts, panels := alertQueries(t), grafanaQueries(t)

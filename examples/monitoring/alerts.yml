@@ -20,6 +20,15 @@ groups:
           summary: "{{ $labels.policy }} on {{ $labels.instance }} served traffic that it could not judge"
           description: A store is down, or there was an internal fault. Caddy's log says which.
 
+      - alert: GuardNotSaving
+        expr: max by (job, instance) (caddy_guard_rate_limit_unsaved or caddy_guard_bans_unsaved) == 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} would lose counts or bans in a restart"
+          description: They still apply. Run `caddy guard status` for the cause, and repair Caddy's storage before restarting.
+
       - alert: GuardFileStale
         expr: caddy_guard_source_stale == 1
         for: 15m

@@ -41,6 +41,32 @@ tests:
       - alertname: GuardFailingOpen
         eval_time: 10m
 
+  - name: counts or bans that stay unsaved, but not a storage that blinks
+    interval: 1m
+    input_series:
+      - series: caddy_guard_rate_limit_unsaved{instance="a", policy="monthly"}
+        values: 0 1 1 1 0
+      - series: caddy_guard_rate_limit_unsaved{instance="b", policy="monthly"}
+        values: 0x4
+      - series: caddy_guard_bans_unsaved{instance="b"}
+        values: 0 1 1 1 0
+      - series: caddy_guard_bans_unsaved{instance="c"}
+        values: 0 1 0 1 0
+    alert_rule_test:
+      - alertname: GuardNotSaving
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: a would lose counts or bans in a restart
+              description: They still apply. Run `caddy guard status` for the cause, and repair Caddy's storage before restarting.
+          - exp_labels: {severity: critical, instance: b}
+            exp_annotations:
+              summary: b would lose counts or bans in a restart
+              description: They still apply. Run `caddy guard status` for the cause, and repair Caddy's storage before restarting.
+      - alertname: GuardNotSaving
+        eval_time: 4m
+
   - name: a stale file, but not one whose update is a little late
     interval: 1m
     input_series:
