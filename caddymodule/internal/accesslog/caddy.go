@@ -36,6 +36,9 @@ type parser struct {
 // parse takes a line that is trimmed and not empty.
 func (p *parser) parse(line string) (*Record, error) {
 	if line[0] != '{' {
+		if fields := proxyManagerFields(line); fields != nil {
+			return parseProxyManager(line, fields)
+		}
 		if record, err := parseCombined(line); !errors.Is(err, errUnknownFormat) {
 			return record, err
 		}

@@ -1,6 +1,7 @@
 package accesslog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -23,10 +24,11 @@ func parseCombined(line string) (*Record, error) {
 		return nil, errUnknownFormat
 	}
 	record := &Record{size: len(line)}
-	if err := record.readClient(head[:open]); err != nil {
-		return nil, err
+	clientErr, timeErr := record.readClient(head[:open]), record.readTime(head[open+1:])
+	if clientErr != nil && timeErr != nil {
+		return nil, errUnknownFormat // advice on either field would mislead
 	}
-	if err := record.readTime(head[open+1:]); err != nil {
+	if err := cmp.Or(clientErr, timeErr); err != nil {
 		return nil, err
 	}
 
@@ -50,7 +52,7 @@ func parseCombined(line string) (*Record, error) {
 		record.referer, rest, _ = cutQuoted(rest)
 		_, rest, _ = strings.Cut(rest, `"`)
 		if record.userAgent, _, closed = cutQuoted(rest); !closed {
-			return nil, errors.New("it is cut off in its referer or user agent")
+			return nil, errCutInAgent
 		}
 	}
 	return record, nil
@@ -63,6 +65,8 @@ var collectorPrefix = regexp.MustCompile(`^(?:` +
 	`|\[pod/\S+\] ` +
 	`|(?:\d{4}-\d\d-\d\dT\S+|[A-Z][a-z]{2} +\d\d? \d\d:\d\d:\d\d) (?:std(?:out|err) [FP] |\S+ [\w./-]+(?:\[\d+\])?: )?` +
 	`)+`)
+
+var errCutInAgent = errors.New("it is cut off in its referer or user agent")
 
 var errSeveralAddresses = errors.New("it starts with several addresses, as X-Forwarded-For does, and a client can write any but the last: " +
 	"log the one address that the server resolved, such as nginx's $remote_addr with real_ip")

@@ -292,3 +292,18 @@ func FuzzLines(f *testing.F) {
 		}
 	})
 }
+
+func TestProxyManagerEntry(t *testing.T) {
+	const rest = ` - GET https a.test "/x?y" [Client 2001:db8::1] [Length 2] [Gzip -] [Sent-to app] "a \x22b\x22" "https://b.test/"`
+	for _, statuses := range []string{"- 502, 200 404", "HIT - 404", "404"} {
+		got := readOne(t, Options{}, "[14/Nov/2023:23:13:20 +0100] "+statuses+rest)
+		if got.Start != second || got.Client != "2001:db8::1" || got.Host != "a.test" || got.URI != "/x?y" || got.Status != 404 ||
+			!reflect.DeepEqual(got.Header(), http.Header{"User-Agent": {`a "b"`}, "Referer": {"https://b.test/"}}) {
+			t.Errorf("%s: %+v", statuses, got)
+		}
+	}
+	// Advice on its client or its time would mislead.
+	if _, reader := readAll(t, Options{}, `[14/Nov/2023:23:13:20 +0100] GET a.test [From 192.0.2.1] "/x"`); !strings.HasSuffix(reader.Examples[0], errUnknownFormat.Error()) {
+		t.Errorf("%+v", reader.Stats)
+	}
+}

@@ -211,6 +211,15 @@ func appendFreeLine(ranges []iprange.Range, cells []string, pairIsRange bool) (_
 			return nil, "", fmt.Errorf("%s looks like a mask; write address/netmask or a CIDR", last)
 		}
 	}
+	if len(ranges) == 3 && len(columns) == 3 {
+		// A network may stand before or after its first and last address.
+		for _, order := range [][3]int{{0, 1, 2}, {2, 0, 1}} {
+			whole, first, last := ranges[order[0]], ranges[order[1]], ranges[order[2]]
+			if isSingle(first) && isSingle(last) && whole == (iprange.Range{First: first.First, Last: last.First}) {
+				return append(ranges[:0], whole), note, nil
+			}
+		}
+	}
 	if len(columns) > 1 && otherColumns {
 		return nil, "", twoColumns(nil, columns[0], columns[1])
 	}

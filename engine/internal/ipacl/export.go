@@ -28,6 +28,7 @@ var exports = []export{
 	{regexp.MustCompile(`^(/[a-z]|:[a-z]+ |add )`), "address=", readRouterOS},
 	{regexp.MustCompile(`^(\*(filter|raw|mangle|nat)$|(\S*ip6?tables )?-[AIN] \S+( \d+)? -|\S*ip6?tables -)`), "", readIPTables},
 	{regexp.MustCompile(`^(?i)(<\w|require (not |ip |all )|(allow|deny) from |order (allow|deny) ?,)`), "", readApache},
+	{regexp.MustCompile(`^(@[\w.-]+\s+(\{|not |(remote|client)_ip\s)|\([\w.-]+\)\s+\{|((remote|client)_ip|trusted_proxies( static)?) +([\da-fA-F]*[.:]|private_ranges))`), "", readCaddyfile},
 	{regexp.MustCompile(`^(ExitNode [\dA-Fa-f]+$|ExitAddress |@type tordnsel)`), "", readTorExits},
 	{regexp.MustCompile(`^[\d.]{7,15} - [\d.]{7,15} , \d{1,3} ,|^[\d.]{7,15} ?- ?[\d.]{7,15} ?, ?0\d\d ?,|^(\d{3}\.){3}\d{3} ?- ?[\d.]{15} ?, ?\d{3} ?,`), "", readIPFilter},
 	{regexp.MustCompile(`^[^#]*:\s?(\d+\.){3}\d+ ?- ?(\d+\.){3}\d+$`), "", readP2P},

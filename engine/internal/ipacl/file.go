@@ -21,7 +21,7 @@ const (
 type fileOptions struct {
 	allow, skipBadLines bool
 	maxEntries          int
-	// selectors pick parts of JSON, named sets, or members of an archive.
+	// selectors pick parts of JSON or YAML, named sets, or members of an archive.
 	selectors []string
 }
 
@@ -109,6 +109,8 @@ func (c *collector) read(data []byte) error {
 	c.glimpse = glimpseOf(text)
 	if document, ok := findJSON(text); ok {
 		err = readJSON(document, strings.Count(text[:len(text)-len(document)], "\n"), c)
+	} else if isYAML(text) {
+		err = readYAML(text, c)
 	} else {
 		err = readLines(text, c)
 	}

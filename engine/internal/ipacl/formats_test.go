@@ -90,6 +90,7 @@ var exportShapes = map[string]shape{
 func allShapes() map[string]shape {
 	all := maps.Clone(shapes)
 	maps.Copy(all, exportShapes)
+	maps.Copy(all, yamlShapes)
 	return all
 }
 
@@ -182,7 +183,9 @@ var refusals = map[string]string{
 
 func TestNothingIsMisreadOrReadInPart(t *testing.T) {
 	t.Parallel()
-	for text, want := range refusals {
+	all := maps.Clone(refusals)
+	maps.Copy(all, yamlRefusals)
+	for text, want := range all {
 		for _, skip := range []bool{false, true} {
 			got, _, err := parsed(fileOptions{skipBadLines: skip, maxEntries: 1000}, text)
 			if err == nil || !strings.HasPrefix(err.Error(), "list.txt:") || !strings.Contains(err.Error(), want) {

@@ -28,21 +28,27 @@ func findJSON(text string) (document string, ok bool) {
 // jsonFile is one JSON document, or one a line.
 type jsonFile struct {
 	*collector
+	// syntax is JSON or YAML, and written the text in that syntax. Both are for messages.
+	syntax, written string
+
 	text      string
 	documents [][2]int // where each starts and ends
 	offset    int
 	lines     int // line ends before offset
 }
 
-// readJSON takes every string that is an address, wherever it stands. Those
-// under one path are a group, and groups that mean different things need `select`.
 func readJSON(text string, linesAbove int, c *collector) error {
-	f := &jsonFile{collector: c, text: text, lines: linesAbove}
+	return (&jsonFile{collector: c, syntax: "JSON", written: text, text: text, lines: linesAbove}).read()
+}
+
+// read takes every string that is an address, wherever it stands. Those
+// under one path are a group, and groups that mean different things need `select`.
+func (f *jsonFile) read() error {
 	if err := f.split(); err != nil {
 		return err
 	}
-	if len(f.documents) == 1 && len(f.selectors) == 0 && reportsFailure(text) && holdsAddress(text) {
-		return f.errorAt(f.lineAt(0), fmt.Errorf("the JSON reports an error, so an address in it is no list; download it again. It starts %s", quote(text)))
+	if len(f.documents) == 1 && len(f.selectors) == 0 && reportsFailure(f.text) && holdsAddress(f.text) {
+		return f.errorAt(f.lineAt(0), fmt.Errorf("the %s reports an error, so an address in it is no list; download it again. It starts %s", f.syntax, quote(f.written)))
 	}
 	for _, selector := range f.selectors {
 		w, err := f.walk(selector)
@@ -63,7 +69,7 @@ func readJSON(text string, linesAbove int, c *collector) error {
 	case len(f.selectors) > 0:
 		return w.nothingSelected()
 	case len(w.all) == 0 && !w.isEmptyList:
-		return f.errorAt(f.lineAt(0), fmt.Errorf("the JSON holds no address; it starts %s", quote(text)))
+		return f.errorAt(f.lineAt(0), fmt.Errorf("the %s holds no address; it starts %s", f.syntax, quote(f.written)))
 	default:
 		return w.choose()
 	}

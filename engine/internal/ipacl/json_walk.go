@@ -74,7 +74,7 @@ func (w *jsonWalk) child(parent *jsonPath, key string, arrays int) (*jsonPath, e
 		return p, nil
 	}
 	if w.pathCount++; w.pathCount > maxJSONPaths {
-		return nil, w.errorAt(w.line, fmt.Errorf("the JSON has more than %d different keys; pick the addresses with `select`, such as `select @values`", maxJSONPaths))
+		return nil, w.errorAt(w.line, fmt.Errorf("the %s has more than %d different keys; pick the addresses with `select`, such as `select @values`", w.file.syntax, maxJSONPaths))
 	}
 	p := &jsonPath{key: columnKey(key), inArray: parent.inArray, plain: parent.plain && slices.Contains(plainKeys, key)}
 	p.name = strings.TrimPrefix(parent.name+strings.Repeat(".#", arrays)+"."+gjson.Escape(key), ".")
@@ -115,7 +115,7 @@ func (w *jsonWalk) value(p *jsonPath, v gjson.Result, depth, arrays int) (err er
 	p.inArray = p.inArray || arrays > 0
 	switch {
 	case depth > maxJSONDepth:
-		return w.errorAt(w.line, fmt.Errorf("the JSON is nested more than %d deep; pick the addresses with `select`", maxJSONDepth))
+		return w.errorAt(w.line, fmt.Errorf("the %s is nested more than %d deep; pick the addresses with `select`", w.file.syntax, maxJSONDepth))
 	case v.IsObject():
 		return w.record(p, v, depth, arrays)
 	case !v.IsArray():
@@ -249,7 +249,7 @@ func (w *jsonWalk) record(p *jsonPath, object gjson.Result, depth, arrays int) (
 			return false
 		}
 		if len(fields)+len(nested) > maxJSONPaths {
-			err = w.errorAt(w.line, errors.New("an object in the JSON repeats its keys without end; check the file"))
+			err = w.errorAt(w.line, fmt.Errorf("an object in the %s repeats its keys without end; check the file", w.file.syntax))
 			return false
 		}
 		if value.Type == gjson.JSON {

@@ -16,7 +16,7 @@ const (
 
 var errLongLine = fmt.Errorf("the line is over the limit of %d MiB; write one entry a line", maxLineBytes>>20)
 
-// lineReader reads every shape but JSON. The first row that holds an address
+// lineReader reads every shape but JSON and YAML. The first row that holds an address
 // settles the layout: a table, or lines that each start with their entries.
 type lineReader struct {
 	*collector

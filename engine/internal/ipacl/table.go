@@ -113,11 +113,18 @@ func (t *table) appendRow(ranges []iprange.Range, cells []string) (_ []iprange.R
 	}
 	for i := range cells {
 		// Beside a range, the mask column may repeat it as a CIDR.
-		if i != t.column && i != used && (i != t.mask || t.end < 0) && holdsOnlyEntries(cell(i)) {
+		if i != t.column && i != used && (i != t.mask || t.end < 0) && holdsOnlyEntries(cell(i)) && !repeats(cell(i), entries) {
 			return nil, "", twoColumns(t.names, min(i, t.column), max(i, t.column))
 		}
 	}
 	return appendCell(ranges, entries)
+}
+
+// repeats reports whether a cell only says again what a network or a range does: all of it, or one of its ends.
+func repeats(cell, entry string) bool {
+	whole, err := parseRange(entry)
+	part, partErr := parseRange(cell)
+	return err == nil && partErr == nil && !isSingle(whole) && (part == whole || isSingle(part) && (part.First == whole.First || part.First == whole.Last))
 }
 
 func isBlock(first, last string) bool {
