@@ -180,6 +180,9 @@ func (b bucket) report(now int64, c *Charge, r rate, used int64) {
 		return
 	}
 	c.Remaining = max(r.size-used, 0)
+	if b.algorithm == FixedWindow {
+		c.Excess = max(used-r.size, 0)
+	}
 	if c.Verdict == Within && (used > 0 || b.algorithm == FixedWindow) {
 		c.Reset = duration(b.fallsTo(now, min(used, r.size)-1, r) - now)
 	}

@@ -36,8 +36,10 @@ const (
 )
 
 const (
-	// MaxEvents is the largest Events, Burst or Cost.
+	// MaxEvents is the largest Burst or Cost, and outside a FixedWindow the largest Events.
 	MaxEvents = 1_000_000_000
+	// MaxFixedCount is where the count of a FixedWindow stops, and Unlimited the Events that it never reaches.
+	MaxFixedCount, Unlimited = 1_000_000_000_000_000, 2 * MaxFixedCount
 	// MaxLogEvents is the most events that one SlidingLog limiter remembers in
 	// memory, over all its keys. Past it the table counts as full.
 	MaxLogEvents = 4_000_000
@@ -192,6 +194,8 @@ type Result struct {
 	Wait time.Duration
 	// Remaining is the events left after this one.
 	Remaining int64
+	// Excess is how much more than its limit the period of a FixedWindow has used.
+	Excess int64
 	// Reset is how long until more quota is available: Wait when refused.
 	Reset time.Duration
 	// Receipt lets Refund and Release find what was taken.

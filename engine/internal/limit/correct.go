@@ -16,7 +16,7 @@ func Correct(now int64, c *Charge, actual int64) (excess Charge) {
 	default:
 		difference.Cost = actual - c.Cost
 		if excess = Spend(now, &difference); excess.Spent {
-			c.Remaining = excess.Remaining
+			c.Remaining, c.Excess = excess.Remaining, excess.Excess
 		}
 	}
 	c.Cost = actual

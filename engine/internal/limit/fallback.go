@@ -67,7 +67,7 @@ func (c *Charge) mirror(now int64) {
 	}
 	if over {
 		c.refuse(refusal.Verdict, refusal.Wait)
-		c.Remaining = refusal.Remaining
+		c.Remaining, c.Excess = refusal.Remaining, refusal.Excess
 	}
 }
 

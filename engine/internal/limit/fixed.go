@@ -12,8 +12,8 @@ import (
 // used the largest count that began within it. So no period is charged for an
 // earlier one, and a month and its first minute share a count.
 //
-// In an entry, extra is isSpare for a key in a spare place. Its table keeps the
-// system's time: see [Buckets.FollowWall].
+// In an entry, extra has the bit isSpare for a key in a spare place, and above it the
+// high bits of the count. Its table keeps the system's time: see [Buckets.FollowWall].
 
 const isSpare = 1
 
@@ -26,7 +26,14 @@ const (
 
 func (e *entry) fixedEnd() int64 { return e.start + e.window() }
 
-func (e *entry) fixedEmpty(now int64) bool { return e.count == 0 || now >= e.fixedEnd() }
+func (e *entry) fixedCount() int64 { return int64(e.extra>>1)<<32 | int64(e.count) }
+
+func (e *entry) setFixedCount(count int64) {
+	count = min(max(count, 0), MaxFixedCount)
+	e.count, e.extra = uint32(count), uint32(count>>32)<<1|e.extra&isSpare
+}
+
+func (e *entry) fixedEmpty(now int64) bool { return e.fixedCount() == 0 || now >= e.fixedEnd() }
 
 // countsIn reports a count that began within a period, or within the same period
 // of another time zone.
@@ -42,7 +49,7 @@ func (e *entry) countsIn(p calendar.Period) bool {
 func countOf(counts []entry, p calendar.Period) (used int64, found bool) {
 	var largest *entry
 	for i := range counts {
-		if e := &counts[i]; e.countsIn(p) && (largest == nil || e.count > largest.count) {
+		if e := &counts[i]; e.countsIn(p) && (largest == nil || e.fixedCount() > largest.fixedCount()) {
 			largest = e
 		}
 	}
@@ -52,7 +59,7 @@ func countOf(counts []entry, p calendar.Period) (used int64, found bool) {
 	end := max(largest.fixedEnd(), p.End)
 	largest.start = max(largest.start, p.Start)
 	largest.setWindow(end - largest.start)
-	return int64(largest.count), true
+	return largest.fixedCount(), true
 }
 
 // fixedTime is now, or the start of the newest count for a caller that has raced it.
@@ -60,7 +67,7 @@ func (b bucket) fixedTime(now int64) int64 {
 	for _, other := range b.others() {
 		now = max(now, other.start)
 	}
-	if b.count > 0 {
+	if b.fixedCount() > 0 {
 		now = max(now, b.start)
 	}
 	return now
@@ -71,8 +78,10 @@ func (b bucket) fixedPeriod(now int64, r rate) calendar.Period {
 }
 
 func (b bucket) setFixed(counts []entry) {
-	if b.count = 0; len(counts) > 0 {
-		b.start, b.count = counts[0].start, counts[0].count
+	b.setFixedCount(0)
+	if len(counts) > 0 {
+		b.start = counts[0].start
+		b.setFixedCount(counts[0].fixedCount())
 		b.setWindow(counts[0].window())
 		counts = counts[1:]
 	}
@@ -81,13 +90,13 @@ func (b bucket) setFixed(counts []entry) {
 
 // hasOnly reports the usual key, whose one count is that of the period.
 func (b bucket) hasOnly(p calendar.Period) bool {
-	return b.count > 0 && b.start >= p.Start && b.fixedEnd() == p.End && len(b.others()) == 0
+	return b.fixedCount() > 0 && b.start >= p.Start && b.fixedEnd() == p.End && len(b.others()) == 0
 }
 
 func (b bucket) fixedAdvance(now int64, r rate) (used int64) {
 	period := b.fixedPeriod(now, r)
 	if b.hasOnly(period) {
-		return int64(b.count)
+		return b.fixedCount()
 	}
 	var space countSpace
 	counts := b.liveCounts(now, &space)
@@ -106,8 +115,8 @@ func (b bucket) fixedSpend(now, cost int64, r rate) (used int64) {
 		own = r.limiter.Calendar.At(now, window)
 	}
 	if own == period && b.hasOnly(period) {
-		b.windowSpend(cost)
-		return int64(b.count)
+		b.setFixedCount(b.fixedCount() + cost)
+		return b.fixedCount()
 	}
 	var space countSpace
 	counts := b.liveCounts(now, &space)
@@ -118,7 +127,7 @@ func (b bucket) fixedSpend(now, cost int64, r rate) (used int64) {
 		}
 	}
 	for i := range counts {
-		counts[i].windowSpend(cost)
+		counts[i].setFixedCount(counts[i].fixedCount() + cost)
 	}
 	used, _ = countOf(counts, period)
 	b.setFixed(counts)
@@ -130,7 +139,7 @@ func (b bucket) fixedRefund(now, at, cost int64) {
 	counts := b.liveCounts(now, &space)
 	for i := range counts {
 		if e := &counts[i]; at >= e.start {
-			e.count -= min(e.count, uint32(cost))
+			e.setFixedCount(e.fixedCount() - cost)
 		}
 	}
 	b.setFixed(counts)
@@ -141,7 +150,7 @@ func (b bucket) fixedAdd(now int64, later bucket, cost int64) {
 	var space, laterSpace countSpace
 	counts := b.liveCounts(now, &space)
 	for i := range counts {
-		counts[i].count = uint32(min(max(int64(counts[i].count)+cost, 0), MaxEvents))
+		counts[i].setFixedCount(counts[i].fixedCount() + cost)
 	}
 	for _, e := range later.liveCounts(now, &laterSpace) {
 		if !slices.ContainsFunc(counts, func(count entry) bool { return count.fixedEnd() == e.fixedEnd() }) {
@@ -154,11 +163,11 @@ func (b bucket) fixedAdd(now int64, later bucket, cost int64) {
 // fixedLargest is the most that any running period has used.
 func (b bucket) fixedLargest(now int64) (used int64) {
 	if !b.fixedEmpty(now) {
-		used = int64(b.count)
+		used = b.fixedCount()
 	}
 	for _, other := range b.others() {
 		if !other.fixedEmpty(now) {
-			used = max(used, int64(other.count))
+			used = max(used, other.fixedCount())
 		}
 	}
 	return used
@@ -192,7 +201,7 @@ func (b *Buckets) spareFor(now int64, s *shard, fingerprint uint64, cost int64) 
 		for range min(longestSearch, s.len) {
 			position = s.after(position)
 			e := &s.entries[position]
-			if e.has(pinned) || e.extra != isSpare {
+			if e.has(pinned) || e.extra&isSpare == 0 {
 				continue
 			}
 			if used := b.bucket(s, e).fixedLargest(now); victim == nil || used < least {

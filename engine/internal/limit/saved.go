@@ -19,9 +19,9 @@ type Saved struct {
 
 // Count is a key's count in one window, as its algorithm has it. Window is zero if nothing is counted.
 type Count struct {
-	Start, Window int64
-	Events, Extra uint32
-	Late          bool
+	Start, Window, Events int64
+	Extra                 uint32
+	Late                  bool
 }
 
 // Event is one record of a SlidingLog.
@@ -57,10 +57,11 @@ func (v *Saved) Rank(a Algorithm) int {
 	for _, other := range v.Others {
 		used = max(used, other.Events)
 	}
+	rank := max(32-bits.Len64(uint64(used)), 0)
 	if a == FixedWindow && v.Extra == isSpare {
-		return Ranks/2 + bits.LeadingZeros32(used)
+		rank += Ranks / 2
 	}
-	return bits.LeadingZeros32(used)
+	return rank
 }
 
 // AddTo makes the change's counts those of another table, with what it has spent on
@@ -74,12 +75,18 @@ func (c *Change) AddTo(other Saved, a Algorithm, wall int64) bool {
 	return true
 }
 
-func (e *entry) saved(shift int64) Count {
-	return Count{e.start + shift, e.window(), e.count, e.extra, e.has(late)}
+func (e *entry) saved(a Algorithm, shift int64) Count {
+	if a == FixedWindow {
+		return Count{Start: e.start + shift, Window: e.window(), Events: e.fixedCount(), Extra: e.extra & isSpare}
+	}
+	return Count{e.start + shift, e.window(), int64(e.count), e.extra, e.has(late)}
 }
 
 func (c Count) entry(fingerprint uint64, shift int64) entry {
-	e := entry{fingerprint: fingerprint, start: c.Start + shift, overUntil: never, count: c.Events, extra: c.Extra}
+	e := entry{fingerprint: fingerprint, start: c.Start + shift, overUntil: never, count: uint32(c.Events), extra: c.Extra}
+	if c.Events>>32 > 0 {
+		e.setFixedCount(c.Events) // no other count is as large
+	}
 	if e.setWindow(c.Window); c.Late {
 		e.set(late)
 	}
@@ -111,9 +118,9 @@ func (v *Saved) bucket(a Algorithm, shift int64, room *bucketParts) bucket {
 }
 
 func (b bucket) saved(key Key, shift int64) Saved {
-	v := Saved{Key: key, Count: b.entry.saved(shift)}
+	v := Saved{Key: key, Count: b.entry.saved(b.algorithm, shift)}
 	for _, other := range b.others() {
-		v.Others = append(v.Others, other.saved(shift))
+		v.Others = append(v.Others, other.saved(b.algorithm, shift))
 	}
 	if b.log != nil {
 		before := b.log.forgotten
@@ -213,7 +220,7 @@ func (b *Buckets) Restore(now, ahead int64, v *Saved, included bool) bool {
 			return true
 		}
 		meanwhile := b.bucket(s, e).saved(v.Key, 0)
-		if !saved.add(now, meanwhile.bucket(b.algorithm, 0, new(bucketParts)), MaxEvents) {
+		if !saved.add(now, meanwhile.bucket(b.algorithm, 0, new(bucketParts)), MaxFixedCount) {
 			return true
 		}
 	case b.claim():
@@ -225,7 +232,7 @@ func (b *Buckets) Restore(now, ahead int64, v *Saved, included bool) bool {
 		return false
 	}
 	if b.algorithm == FixedWindow {
-		saved.extra = e.extra
+		saved.extra = saved.extra&^isSpare | e.extra&isSpare
 	}
 	saved.setProtectedUntil(e.protectedUntil())
 	*e, s.keys = *saved.entry, append(s.keys, v.Key)

@@ -59,7 +59,7 @@ func (u *update) record() record {
 			out = binary.AppendVarint(out, number)
 		}
 	}
-	putCount := func(c limit.Count) { put(c.Start-u.time, c.Window, int64(c.Events), int64(c.Extra), bit(c.Late)) }
+	putCount := func(c limit.Count) { put(c.Start-u.time, c.Window, c.Events, int64(c.Extra), bit(c.Late)) }
 	put(u.writer, u.readUpTo, u.Spent, int64(len(u.Others)), int64(len(u.Log)))
 	putCount(u.Count)
 	for _, other := range u.Others {
@@ -87,7 +87,7 @@ func (r record) update() (u update, ok bool) {
 		return number
 	}
 	nextCount := func() limit.Count {
-		return limit.Count{Start: u.time + next(), Window: next(), Events: uint32(next()), Extra: uint32(next()), Late: next() == 1}
+		return limit.Count{Start: u.time + next(), Window: next(), Events: next(), Extra: uint32(next()), Late: next() == 1}
 	}
 	u.writer, u.readUpTo, u.Spent = next(), next(), next()
 	others, events := next(), next()

@@ -21,7 +21,7 @@ type countsV1 struct {
 }
 
 func (c *countsV1) count() limit.Count {
-	return limit.Count{Start: c.Start, Window: c.Window, Events: c.Count, Extra: c.Extra, Late: c.Late}
+	return limit.Count{Start: c.Start, Window: c.Window, Events: int64(c.Count), Extra: c.Extra, Late: c.Late}
 }
 
 // migrateVersion1 reads a header line, a list of records in gob, and the CRC-32 of

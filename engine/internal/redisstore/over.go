@@ -57,7 +57,7 @@ func termsOf(c *limit.Charge) terms {
 
 type refusal struct {
 	terms
-	remaining int64
+	remaining, excess int64
 	// The refusal stands until endsAt, and the event would pass at passesAt.
 	recheckAt, endsAt, passesAt int64
 	// crowded counts the refusals in a row, if they are for concurrency.
@@ -116,7 +116,7 @@ func (r refusal) apply(now int64, c *limit.Charge) {
 		// Such an event never passes, and is always told to wait a window.
 		wait = max(wait, c.Quota.Window)
 	}
-	c.Result = limit.Result{Verdict: verdict, Wait: wait, Reset: wait, Remaining: r.remaining}
+	c.Result = limit.Result{Verdict: verdict, Wait: wait, Reset: wait, Remaining: r.remaining, Excess: r.excess}
 }
 
 // uphold answers for a store that has failed, if a charge of the group is known
@@ -219,6 +219,7 @@ func (o *overKeys) learn(now int64, c *limit.Charge, stands time.Duration, asked
 	latest := refusal{
 		terms:         termsOf(c),
 		remaining:     c.Remaining,
+		excess:        c.Excess,
 		recheckAt:     now + int64(recheckEvery),
 		endsAt:        now + int64(stands),
 		passesAt:      now + int64(c.Wait),

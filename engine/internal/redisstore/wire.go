@@ -125,7 +125,8 @@ func readResult(reply string, index int, c *limit.Charge) (stands time.Duration)
 		Spent:     result[2] == 1,
 		Holding:   result[3] == 1,
 		Wait:      span(0),
-		Remaining: numberAt(numbers, 1),
+		Remaining: max(numberAt(numbers, 1), 0),
+		Excess:    max(-numberAt(numbers, 1), 0),
 		Reset:     span(2),
 		Receipt:   limit.Receipt{At: numberAt(numbers, 3), Remote: true},
 	}

@@ -56,7 +56,7 @@ func (f fixedCounter) spend(cost, _ int64) counter {
 		f.tallies = append(f.tallies, tally{since: f.now, until: f.period.End})
 	}
 	for i, t := range f.tallies {
-		f.tallies[i].count = min(t.count+cost, limit.MaxEvents)
+		f.tallies[i].count = min(t.count+cost, limit.MaxFixedCount)
 	}
 	return f
 }
@@ -80,6 +80,13 @@ func until(year int, month time.Month, day, utcHour int) time.Duration {
 
 // Stories start on Friday 15 January 2027.
 var calendarStories = []story{
+	{"a count past 32 bits is exact, in each of a key's windows", fixed, []settings{{quota: per(1e12, calendar.Month), billed: true}}, []step{
+		{times: 4, cost: 1e9},
+		{cost: 1<<32 - 4e9, remaining: left(1e12 - 1<<32)},
+		{after: hour, quota: per(5e9, hour), times: 5, cost: 1e9, remaining: left(0)},
+		{quota: per(5e9, hour), refused: true, verdicts: over},
+		{after: hour, quota: per(1e12, calendar.Month), remaining: left(1e12 - 1<<32 - 5e9 - 1)},
+	}},
 	{"a month ends at midnight in its time zone", fixed, []settings{{quota: per(2, calendar.Month)}}, []step{
 		{do: peek, remaining: left(2), reset: until(2027, 1, 31, 23)},
 		{times: 2, remaining: left(0)},

@@ -183,6 +183,9 @@ func (m *model) report(now int64, s *keyState, c *limit.Charge) {
 	}
 	size := m.size(c)
 	c.Remaining = max(size-ceil(s.counter.used()), 0)
+	if c.Limiter.Buckets.Algorithm() == limit.FixedWindow {
+		c.Excess = max(ceil(s.counter.used())-size, 0)
+	}
 	if f, ok := s.counter.(fixedCounter); ok && c.Verdict == limit.Within {
 		c.Reset = time.Duration(f.period.End-now) * time.Microsecond
 	} else if c.Verdict == limit.Within && c.Remaining < size {

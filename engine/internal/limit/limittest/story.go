@@ -118,6 +118,7 @@ func (st step) check(t *testing.T, number int, group []limit.Charge) {
 	got := group[0].Result
 	want := got
 	want.Wait, want.Reset = cmp.Or(st.wait, got.Wait), cmp.Or(st.reset, st.wait, got.Reset)
+	want.Excess = got.Excess // the model checks it
 	want.Remaining, want.Crossed = *cmp.Or(st.remaining, &got.Remaining), *cmp.Or(st.crossed, &got.Crossed)
 	if got != want {
 		t.Fatalf("step %d:\n got %+v\nwant %+v", number, got, want)

@@ -7,7 +7,7 @@ local floor, min, max = math.floor, math.min, math.max
 
 local NEVER = -math.huge
 local EXACT = 2 ^ 53
-local MAX_EVENTS = 1e9
+local MAX_EVENTS, MAX_FIXED_COUNT = 1e9, 1e15
 local MAX_WAIT = 100 * 365 * 86400 * 1e6
 local SHORT_WAIT = 1e6
 
@@ -25,7 +25,7 @@ local MOVE = '<dd'
 -- overUntil is when the ban ends or, if there is none, when the last refused
 -- event would pass. The two flags are 0 or 1, but banned is LATE for a paced
 -- window that has that flag. Unless it is over, such a window has 0 for extra and
--- minus extra for overUntil.
+-- minus extra for overUntil. A fixed window has the high bits of its count in extra.
 local BUCKET, BUCKET_BYTES, LATE = '<dddI4I4BB', 34, 2
 -- An entry of an exact log: its time, and the running total.
 local RECORD = '<dd'

@@ -18,11 +18,29 @@ local function readKey(key, algorithm)
   return call('GET', key)
 end
 
+-- joined and split turn a stored count and extra into those of the bucket, and back.
+local function joined(algorithm, count, extra)
+  if algorithm == fixedWindow then
+    return count + extra * 2 ^ 32, 0
+  end
+  return count, extra
+end
+
+local function split(algorithm, count, extra)
+  if algorithm == fixedWindow then
+    return count % 2 ^ 32, floor(count / 2 ^ 32)
+  end
+  return count, extra
+end
+
 -- bucketOf fills in the table b from what readKey gave.
 local function bucketOf(key, algorithm, stored, b)
   local start, overUntil, window, count, extra, banned, crossed = 0, NEVER, 0, 0, 0, 0, 0
   if stored and #stored >= BUCKET_BYTES and (#stored - BUCKET_BYTES) % OTHER_BYTES == 0 then
     start, overUntil, window, count, extra, banned, crossed = unpackAt(BUCKET, stored)
+    if extra > 0 then
+      count, extra = joined(algorithm, count, extra)
+    end
   elseif stored then
     error('the key ' .. key .. ' holds what caddy-guard did not write')
   end
@@ -36,6 +54,7 @@ local function bucketOf(key, algorithm, stored, b)
   if stored then
     for position = BUCKET_BYTES + 1, #stored, OTHER_BYTES do
       start, window, count, extra, late = unpackAt(OTHER, stored, position)
+      count, extra = joined(algorithm, count, extra)
       b.others = b.others or {}
       table.insert(b.others, { start = start, window = window, count = count, extra = extra, late = late == 1 })
     end
@@ -58,14 +77,18 @@ local function storeBucket(b)
     end
     return pack(MOVE, b.wasIdleAt, 0)
   end
-  local overUntil, extra = b.overUntil, b.extra
+  local overUntil, count, extra = b.overUntil, b.count - b.head + 1, b.extra
+  if count > MAX_EVENTS then
+    count, extra = split(b.algorithm, count, extra)
+  end
   if b.late and overUntil == NEVER then
     overUntil, extra = -extra, 0
   end
-  local value = pack(BUCKET, b.start, overUntil, b.window, b.count - b.head + 1, extra, b.late and LATE or b.banned, b.crossed)
+  local value = pack(BUCKET, b.start, overUntil, b.window, count, extra, b.late and LATE or b.banned, b.crossed)
   for i = 1, b.others and #b.others or 0 do
     local other = b.others[i]
-    value = value .. pack(OTHER, other.start, other.window, other.count, other.extra, other.late and 1 or 0)
+    count, extra = split(b.algorithm, other.count, other.extra)
+    value = value .. pack(OTHER, other.start, other.window, count, extra, other.late and 1 or 0)
   end
   if value == b.stored then
     return ''
@@ -133,16 +156,16 @@ local function judgeRate(b, c, cost)
 end
 
 -- quotaLeft returns the events that remain, and how long until there are more
--- if the charge is within its limits.
+-- if the charge is within its limits. A fixed window's excess remains as a negative number.
 local function quotaLeft(b, c, used)
   if b.banned == 1 then
     return 0, 0
   end
   local inUse = used < c.size and used or c.size
   if c.verdict == WITHIN and (used > 0 or c.bounds) then
-    return c.size - inUse, b.algorithm.fallsTo(b, inUse - 1) - now
+    return c.size - (c.bounds and used or inUse), b.algorithm.fallsTo(b, inUse - 1) - now
   end
-  return c.size - inUse, 0
+  return c.size - (c.bounds and used or inUse), 0
 end
 
 -- refund takes back a charge, lifts a ban that it no longer justifies and

@@ -82,7 +82,7 @@ function fixedWindow.spend(b, cost)
     end
   end
   for _, count in ipairs(counts) do
-    count.count = min(count.count + cost, MAX_EVENTS)
+    count.count = min(count.count + cost, MAX_FIXED_COUNT)
   end
   local count = countOf(counts, periodAt(b.at, b.bounds, 0))
   setFixed(b, counts)
