@@ -64,7 +64,7 @@ func (g *guard) use(ctx caddy.Context, attached *engine.Attached) {
 			g.waits = true
 			prepareWaiting(ctx)
 		}
-		g.annotates = g.annotates || p.SharesLocation() || p.SendsQuota()
+		g.annotates = g.annotates || p.SharesLocation || p.SendsQuota()
 		g.challenges = g.challenges || p.HonoursPasses()
 	}
 }

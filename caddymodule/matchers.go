@@ -162,7 +162,7 @@ func (m *gateMatcher) MatchWithError(r *http.Request) (bool, error) {
 	refusal := decisions.Refusal()
 	// To answer false would let a banned client past a route that turns matches
 	// away. In error routes the request has failed already.
-	if refusal != nil && (refusal.Reason == engine.ReasonOperatorBan || refusal.Reason == engine.ReasonBannedEverywhere) && !respond.InErrorRoutes(r) {
+	if refusal != nil && refusal.Reason.IsBan() && !respond.InErrorRoutes(r) {
 		return false, respond.FromMatcher(r, respond.To(r, refusal))
 	}
 	return refusal == nil, nil

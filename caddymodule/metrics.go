@@ -120,7 +120,7 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 		send(zoneDeclined, float64(z.Declined), z.Zone, "")
 	}
 	for _, l := range m.Limiters {
-		send(limiterKeys, float64(l.Keys), l.Policy)
+		send(limiterKeys, float64(l.Used), l.Policy)
 		send(limiterInFlight, float64(l.InFlight), l.Policy)
 		send(limiterUnsaved, oneIf(l.Unsaved), l.Policy)
 		if c := l.Costs; c != nil {
@@ -128,7 +128,7 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 			send(limiterCost, float64(c.Estimated), l.Policy, "estimate")
 		}
 		if w := l.Wait; w != nil {
-			send(limiterWaiting, float64(w.Waiting), l.Policy)
+			send(limiterWaiting, float64(l.Waiting), l.Policy)
 			send(limiterWaits, float64(w.Served), l.Policy, "served")
 			send(limiterWaits, float64(w.Refused), l.Policy, "refused")
 			send(limiterWaits, float64(w.Left), l.Policy, "left")

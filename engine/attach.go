@@ -6,14 +6,17 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 // Placement describes where a transport attaches a directive, so that what
 // cannot work there fails the load.
 type Placement struct {
-	Plane Plane
+	Plane verdict.Plane
 	// Scope is ScopeRoute or ScopeListener.
-	Scope Scope
+	Scope verdict.Scope
 	// Matcher is set when the transport can only ask, not act or hold.
 	Matcher bool
 	// Units are the units that a layer4 placement can count.
@@ -117,7 +120,7 @@ type attacher struct {
 	engine *Engine
 	at     Placement
 	kind   Kind
-	price  price
+	price  limiter.Price
 	peeks  bool
 	inline *Policy
 }
@@ -169,7 +172,7 @@ func (b attacher) pathGate(rule PathRule, replacesConnections bool) (gate *Gate,
 		return nil, errors.New("`source peer` and `unit connections` judge a connection before any path is known: " +
 			"put that policy in a directive of its own, without path")
 	}
-	scope := ScopePath
+	scope := verdict.ScopePath
 	if b.at.Scope == ScopeListener {
 		scope = ScopeListener
 	}
@@ -185,7 +188,7 @@ func (b attacher) resolve(names List) ([]*Policy, error) {
 	policies := make([]*Policy, len(names))
 	for i, name := range names {
 		var err error
-		if b.inline != nil && b.inline.name == name {
+		if b.inline != nil && b.inline.Name() == name {
 			policies[i] = b.inline
 		} else if policies[i], err = b.engine.named(b.kind, name); err != nil {
 			return nil, err
@@ -194,19 +197,19 @@ func (b attacher) resolve(names List) ([]*Policy, error) {
 	return policies, nil
 }
 
-func (b attacher) add(gate **Gate, p *Policy, scope Scope) error {
+func (b attacher) add(gate **Gate, p *Policy, scope verdict.Scope) error {
 	err := firstError(b.at.fitsChallenge(p), p.rules.fits(b.at))
-	if b.peeks && (!b.at.hasRequest(p.limiter) || p.configured.quota.Window == 0) {
+	if b.peeks && (!b.at.hasRequest(p) || p.configured.Quota.Window == 0) {
 		err = optionError("peek", "it shows a rate to an HTTP request, and here there is no rate or no request: remove it")
 	}
 	if err == nil && p.limiter != nil {
-		err = p.limiter.attachPrice(b.price, b.at)
+		err = p.limiter.AttachAt(b.price, b.at.hasRequest(p))
 	}
 	if err != nil {
-		return fmt.Errorf("%q cannot be used here: %w", p.name, err)
+		return fmt.Errorf("%q cannot be used here: %w", p.Name(), err)
 	}
 	if *gate == nil {
-		*gate = &Gate{engine: b.engine, kind: b.kind, plane: b.at.Plane, scope: scope, cost: b.price.upFront(), price: b.price, peeks: b.peeks}
+		*gate = &Gate{engine: b.engine, kind: b.kind, plane: b.at.Plane, scope: scope, group: limiter.Group{Price: b.price}, peeks: b.peeks}
 	}
 	(*gate).add(p)
 	return nil
@@ -218,8 +221,8 @@ func (e *Engine) named(kind Kind, name string) (*Policy, error) {
 	switch {
 	case ok && p.inline():
 		return nil, fmt.Errorf("%q is an inline policy, which cannot be used by name: define it in the guard global option", name)
-	case ok && p.kind != kind:
-		return nil, fmt.Errorf("%q is defined as %s, not as %s: use it with `%[2]s %[1]s`, or name another policy", name, p.kind, kind)
+	case ok && p.Kind() != kind:
+		return nil, fmt.Errorf("%q is defined as %s, not as %s: use it with `%[2]s %[1]s`, or name another policy", name, p.Kind(), kind)
 	case ok:
 		return p, nil
 	}
@@ -228,8 +231,8 @@ func (e *Engine) named(kind Kind, name string) (*Policy, error) {
 	}
 	var defined []string
 	for _, other := range e.policies {
-		if other.kind == kind && !other.inline() {
-			defined = append(defined, other.name)
+		if other.Kind() == kind && !other.inline() {
+			defined = append(defined, other.Name())
 		}
 	}
 	return nil, undefined(string(kind), name, defined)

@@ -9,8 +9,11 @@ import (
 	"sync/atomic"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
-	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/notify"
+	"github.com/caddyguard/caddy-guard/engine/internal/passes"
+	"github.com/caddyguard/caddy-guard/engine/internal/pool"
+	"github.com/caddyguard/caddy-guard/engine/internal/tally"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 // engineBans has the rules by which an engine bans. A closed engine is given those
@@ -21,6 +24,7 @@ type engineBans struct{ current atomic.Pointer[banRules] }
 type banRules struct {
 	bans.Rules
 	policies map[string]*Policy
+	passes   *passes.Desk
 }
 
 var noBanRules = banRules{Rules: bans.Rules{Host: new(bans.Host)}}
@@ -44,64 +48,57 @@ func (e *Engine) MayBan() bool {
 // or without a gate. It counts the refusal as one at a listener.
 func (e *Engine) Banned(ev *Event) (d Decision, banned bool) {
 	e.control.Restore()
-	g := Gate{engine: e, scope: ScopeListener}
-	if g.banned(ev) {
-		d = Decision{Policy: e.operator, Result: Blocked, Reason: ReasonOperatorBan, Refused: true}
-	} else if !e.bans.refuse(ev, &d, true) {
-		return d, false
+	p, d := e.banOf(ev, e.operator, true)
+	if p != nil {
+		p.record(PlaneHTTP, ScopeListener, ev, &d)
 	}
-	g.record(ev, &d)
-	return d, true
+	return d, p != nil
 }
 
 // newOperator stands for `caddy guard ban` in logs and metrics, where no gate's policy can.
 func (e *Engine) newOperator() *Policy {
-	p := &Policy{name: ReasonOperatorBan.String(), kind: KindIPACL, config: IPACL{}, engine: e, log: e.host.Log}
-	p.stats = acquireMemory(e, "operator's stats", "", newStats)
+	p := &Policy{Author: verdict.NewAuthor(verdict.ReasonOperatorBan.String(), KindIPACL, e.host.Log), config: IPACL{}, engine: e}
+	p.tally = pool.Memory(e.leases, "operator's stats", "", tally.New)
 	return p
 }
 
-// refuse fills in the decision if a ban of the event's client holds everywhere. Only
-// a caller that can show a challenge asks for doubtful bans too.
-func (b *engineBans) refuse(ev *Event, d *Decision, doubtfulToo bool) bool {
-	rules, address := b.rules(), ev.Client
-	if !address.IsValid() {
-		address = ev.Peer
-	}
+// banOf returns the refusal of a client whose ban holds at every gate, and the policy that
+// answers for it, or nil. That is operator for an operator's ban. Only a caller that can
+// show a challenge asks for doubtful bans too.
+func (e *Engine) banOf(ev *Event, operator *Policy, doubtfulToo bool) (p *Policy, d Decision) {
+	rules, address := e.bans.rules(), ev.Address()
 	switch standing := rules.HoldingEverywhere(ev.Time, address); {
+	case e.control.InForce().Bans(address):
+		p, d = operator, Decision{Result: Blocked, Reason: verdict.ReasonOperatorBan}
 	case standing.Full.Left > 0:
-		*d = Decision{Policy: rules.policies[standing.Full.Policy], Result: Blocked, Reason: ReasonBannedEverywhere, Refused: true, Wait: standing.Full.Left}
-	case doubtfulToo && standing.Doubtful.Left > 0 && rules.policies[standing.Doubtful.Policy].engine.challenges.doubts(ev):
-		*d = Decision{Policy: rules.policies[standing.Doubtful.Policy], Result: Challenged, Reason: ReasonDoubtfulBan, Refused: true}
+		p, d = rules.policies[standing.Full.Policy], Decision{Result: Blocked, Reason: verdict.ReasonBannedEverywhere, Wait: standing.Full.Left}
+	case doubtfulToo && standing.Doubtful.Left > 0 && rules.passes.Doubts(ev):
+		p, d = rules.policies[standing.Doubtful.Policy], Decision{Result: verdict.Challenged, Reason: verdict.ReasonDoubtfulBan}
 	default:
-		return false
+		return nil, d
 	}
-	return true
-}
-
-// doubts reports whether a doubtful ban that holds everywhere turns the event away. The calls
-// of an app to its API are left alone, since the app may be on a site that shows no puzzle.
-func (c *challenges) doubts(ev *Event) bool {
-	signs := browser.SignsOf(ev.Attributes)
-	return signs.Has(browser.Induced) && !signs.Has(browser.Consented) && !browser.IsPreflight(ev.Attributes) && !c.vouchesFor(ev)
+	d.Policy, d.Refused = &p.Author, true
+	return p, d
 }
 
 // loadingBanRules returns the engine's own rules, to add to while it loads.
 func (e *Engine) loadingBanRules() *banRules {
 	if e.bans.current.Load() == nil {
-		host := &bans.Host{IsProxy: e.host.IsProxy, IsFriend: e.friends.covers, OnBan: e.host.OnBan}
-		e.bans.current.Store(&banRules{bans.Rules{Host: host, Places: e.banPlaces}, map[string]*Policy{}})
+		host := &bans.Host{IsProxy: e.host.IsProxy, IsFriend: e.friends.Covers, OnBan: e.host.OnBan}
+		e.bans.current.Store(&banRules{Rules: bans.Rules{Host: host, Places: e.banPlaces}, policies: map[string]*Policy{}})
 	}
 	return e.bans.current.Load()
 }
 
-func (e *Engine) addBanRule(p *Policy, rule *bans.Rule) {
+// bansOf readies the table of bans for a limiter that has `ban`.
+func (e *Engine) bansOf(p *Policy) *bans.Rules {
 	rules := e.loadingBanRules()
 	if rules.Keeper == nil {
-		rules.Keeper = acquireMemory(e, "bans", "", bans.NewKeeper)
+		rules.Keeper = pool.Memory(e.leases, "bans", "", bans.NewKeeper)
 	}
-	rules.policies[p.name] = p
-	rules.Add(rule)
+	e.asksForPasses(p)
+	rules.policies[p.Name()], rules.passes = p, e.challenges
+	return &rules.Rules
 }
 
 func (e *Engine) addWebhook(address string) error {
@@ -110,7 +107,7 @@ func (e *Engine) addWebhook(address string) error {
 		return err
 	}
 	identity := sha256.Sum256([]byte(address))
-	webhook, err := acquire(e, "notify", string(identity[:]), func() (*notify.Webhook, error) {
+	webhook, err := pool.Acquire(e.leases, "notify", string(identity[:]), func() (*notify.Webhook, error) {
 		return notify.New(address, e.host.ProcessLog)
 	}, (*notify.Webhook).Close)
 	if err != nil {
@@ -125,7 +122,7 @@ func (e *Engine) addWebhook(address string) error {
 func (e *Engine) banPlaces() bans.Places {
 	places := bans.Places{Log: e.host.Log, Storage: e.storage, Lifted: e.control.ClearLifted}
 	if fleet := e.stores[defaultStore]; fleet != nil {
-		places.Fleet = fleet.client.Log("bans")
+		places.Fleet = fleet.Log("bans")
 	}
 	return places
 }

@@ -3,12 +3,16 @@ package engine
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/challenge"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/engine/internal/passes"
+	"github.com/caddyguard/caddy-guard/engine/internal/pool"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 const (
@@ -52,22 +56,12 @@ func (c Challenge) Check() error {
 	)
 }
 
-// challenges is a compiled [Challenge].
-type challenges struct {
-	challenge.Challenger
-	rate Rate
-	// passes counts each pass's requests. It is set once a policy challenges.
-	passes *limit.Limiter
-	// vouched are the browsers that have shown a pass under a doubtful ban.
-	vouched *challenge.Vouched
-}
-
 // compile reads the template and the secret, even if no policy challenges yet.
-func (c Challenge) compile(e *Engine) (*challenges, error) {
+func (c Challenge) compile(e *Engine) (*passes.Desk, error) {
 	if err := c.Check(); err != nil {
 		return nil, err
 	}
-	compiled := &challenges{rate: cmp.Or(c.Rate, defaultPassRate)}
+	compiled := &passes.Desk{Rate: cmp.Or(c.Rate, defaultPassRate)}
 	compiled.Difficulty = cmp.Or(c.Difficulty, defaultDifficulty)
 	compiled.Lifetime = time.Duration(cmp.Or(c.Lifetime, defaultLifetime))
 	if c.Secret != "" {
@@ -105,26 +99,41 @@ func (e *Engine) loadChallenge(config Challenge) (err error) {
 	return nil
 }
 
-// open acquires what only a config that challenges needs.
-func (c *challenges) open(e *Engine) {
-	if c.passes != nil {
+// asksForPasses readies the challenge for a policy that can ask for a pass.
+func (e *Engine) asksForPasses(p *Policy) {
+	desk := e.challenges
+	if p.Page = desk.PageFor; desk.IsOpen() {
 		return
 	}
-	if c.Page == nil {
-		c.Page = challenge.BuiltInPage(c.Difficulty, c.Lifetime)
+	if desk.Secret == nil {
+		desk.Secret, desk.Storage = pool.Memory(e.leases, "challenge secret", "", challenge.GenerateSecret), e.storage
 	}
-	if c.Secret == nil {
-		c.Secret, c.Storage = acquireMemory(e, "challenge secret", "", challenge.GenerateSecret), e.storage
+	var fleet limit.Store
+	if store := e.stores[defaultStore]; store != nil && !e.rehearses {
+		fleet = store
 	}
-	c.vouched = acquireZero[challenge.Vouched](e, "vouched", "")
-	// A full table must neither refuse a new pass nor leave it uncounted.
-	c.passes = &limit.Limiter{WhenFull: limit.Evict, OnStoreError: limit.FailLocal, BucketSpace: "passes " + c.rate.String()}
-	c.passes.Buckets = acquireMemory(e, "buckets", c.passes.BucketSpace, func() *limit.Buckets {
-		return limit.NewBuckets(limit.TokenBucket, defaultMaxKeys)
-	})
-	if fleet, ok := e.stores[defaultStore]; ok {
-		c.passes.Store = fleet.client
+	desk.Open(e.leases, fleet)
+}
+
+// liftForPass withdraws the objection of a list from the holder of a pass.
+func (p *Policy) liftForPass(ev *Event, mode Mode, dryRun bool, d *Decision) {
+	if d.Reason != verdict.ReasonNone && d.Challengeable() {
+		p.engine.challenges.JudgeHolder(ev, mode, dryRun, p.inForce(), d)
 	}
+}
+
+func (at Placement) fitsChallenge(p *Policy) error {
+	switch {
+	case !p.Challenges():
+		return nil
+	case at.Plane != PlaneHTTP:
+		return errors.New("`action challenge` needs a browser, and layer4 has none: use a policy that rejects")
+	case at.Matcher:
+		return errors.New("a matcher only chooses a route, so it cannot show a challenge: use the directive, or a policy without `action challenge`")
+	case p.judgesConnections():
+		return errors.New("`action challenge` answers a request, and `source peer` and `unit connections` judge before there is one: remove one of them")
+	}
+	return nil
 }
 
 // keepSecret saves a generated secret once the config is the running one.
@@ -135,14 +144,9 @@ func (e *Engine) keepSecret(ctx context.Context) {
 	}
 }
 
-func (c *challenges) upkeep(now int64) {
-	if c.passes != nil {
-		c.passes.Buckets.Sweep(now)
-	}
-}
-
 // secretStored is nil unless the secret belongs in storage.
-func (c *challenges) secretStored() *bool {
+func (e *Engine) secretStored() *bool {
+	c := e.challenges
 	if c.Storage == nil {
 		return nil
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 	"github.com/caddyguard/caddy-guard/internal/challengetest"
 )
 
@@ -75,66 +76,66 @@ const crawler, reader = "203.0.113.7", "198.51.100.1"
 
 func TestLimiterChallengesForAMinuteAfterItIsOver(t *testing.T) {
 	s := newChallengedSite(t, RateLimit{Rate: Rate{Events: 2, Window: time.Second}})
-	s.want(Allowed, ReasonNone, crawler, pageRequest)
-	s.want(Allowed, ReasonNone, crawler, assetRequest)
-	s.want(Challenged, ReasonRateLimit, crawler, assetRequest)
+	s.want(verdict.Allowed, verdict.ReasonNone, crawler, pageRequest)
+	s.want(verdict.Allowed, verdict.ReasonNone, crawler, assetRequest)
+	s.want(verdict.Challenged, verdict.ReasonRateLimit, crawler, assetRequest)
 
 	s.wait(59 * time.Second)
-	s.want(Challenged, ReasonUnderLoad, reader, pageRequest)
+	s.want(verdict.Challenged, verdict.ReasonUnderLoad, reader, pageRequest)
 	holder := s.solve()
 	for range 600 {
-		s.want(Passed, ReasonNone, reader, holder)
+		s.want(Passed, verdict.ReasonNone, reader, holder)
 	}
-	s.want(Blocked, ReasonPassRate, reader, holder)
+	s.want(Blocked, verdict.ReasonPassRate, reader, holder)
 	// Neither the challenge nor the holder has drawn on the rate.
-	s.want(Allowed, ReasonNone, crawler, assetRequest)
+	s.want(verdict.Allowed, verdict.ReasonNone, crawler, assetRequest)
 
 	s.wait(time.Second)
-	s.want(Allowed, ReasonNone, crawler, pageRequest)
+	s.want(verdict.Allowed, verdict.ReasonNone, crawler, pageRequest)
 	s.wait(time.Hour)
-	s.want(Allowed, ReasonNone, reader, holder) // the pass has expired
+	s.want(verdict.Allowed, verdict.ReasonNone, reader, holder) // the pass has expired
 }
 
 func TestFloodOfNavigationsKeepsTheChallengeUp(t *testing.T) {
 	s := newChallengedSite(t, RateLimit{Rate: Rate{Events: 10, Window: time.Second}})
 	served := 0
 	for i := range 10 * 60 * 50 {
-		if s.wait(time.Second / 50); s.send(crawler, pageRequest) == Allowed {
+		if s.wait(time.Second / 50); s.send(crawler, pageRequest) == verdict.Allowed {
 			served++
 		}
 		// The rate is left to clients that cannot solve a puzzle, such as git.
 		if i > 100 && i%10 == 0 {
-			s.want(Allowed, ReasonNone, reader, assetRequest)
+			s.want(verdict.Allowed, verdict.ReasonNone, reader, assetRequest)
 		}
 	}
 	if served != 10 {
 		t.Errorf("%d of the flood were served in ten minutes, want the first 10", served)
 	}
 	s.wait(time.Minute)
-	s.want(Allowed, ReasonNone, reader, pageRequest)
+	s.want(verdict.Allowed, verdict.ReasonNone, reader, pageRequest)
 }
 
 func TestLoadIsForOneKeyAndEndsWithReset(t *testing.T) {
 	s := newChallengedSite(t, RateLimit{Rate: Rate{Events: 1, Window: time.Second}, Keys: KeyList{"client_ip"}})
-	s.want(Allowed, ReasonNone, crawler, pageRequest)
-	s.want(Challenged, ReasonRateLimit, crawler, pageRequest)
+	s.want(verdict.Allowed, verdict.ReasonNone, crawler, pageRequest)
+	s.want(verdict.Challenged, verdict.ReasonRateLimit, crawler, pageRequest)
 	s.wait(10 * time.Second)
-	s.want(Allowed, ReasonNone, reader, pageRequest)
-	s.want(Challenged, ReasonUnderLoad, crawler, pageRequest)
+	s.want(verdict.Allowed, verdict.ReasonNone, reader, pageRequest)
+	s.want(verdict.Challenged, verdict.ReasonUnderLoad, crawler, pageRequest)
 	if _, err := s.gate.engine.control.Reset(api.ResetRequest{Target: crawler}); err != nil {
 		t.Fatal(err)
 	}
-	s.want(Allowed, ReasonNone, crawler, pageRequest)
+	s.want(verdict.Allowed, verdict.ReasonNone, crawler, pageRequest)
 }
 
 func TestConcurrencyAndAFullTableChallenge(t *testing.T) {
 	s := newChallengedSite(t, RateLimit{Concurrent: 1})
-	s.want(Allowed, ReasonNone, crawler, pageRequest)
-	s.want(Challenged, ReasonConcurrency, reader, pageRequest)
-	s.want(Passed, ReasonNone, reader, s.solve())
+	s.want(verdict.Allowed, verdict.ReasonNone, crawler, pageRequest)
+	s.want(verdict.Challenged, ReasonConcurrency, reader, pageRequest)
+	s.want(Passed, verdict.ReasonNone, reader, s.solve())
 
 	s = newChallengedSite(t, RateLimit{Rate: Rate{Events: 5, Window: time.Hour}, Keys: KeyList{"client_ip"}, MaxKeys: 1, MaxKeysAction: "reject"})
-	s.want(Allowed, ReasonNone, crawler, pageRequest)
-	s.want(Full, ReasonTableFull, reader, pageRequest)
-	s.want(Passed, ReasonNone, reader, s.solve())
+	s.want(verdict.Allowed, verdict.ReasonNone, crawler, pageRequest)
+	s.want(verdict.Full, verdict.ReasonTableFull, reader, pageRequest)
+	s.want(Passed, verdict.ReasonNone, reader, s.solve())
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 // Config holds everything that is defined once and used by name.
@@ -48,16 +49,15 @@ const (
 )
 
 // Action is what a policy does with a client it objects to.
-type Action string
+type Action = verdict.Action
 
 // The actions. Each kind of policy takes some of them.
 const (
-	ActionReject Action = "reject"
-	ActionDrop   Action = "drop"
-	ActionCount  Action = "count"
-	ActionClose  Action = "close"
-	// ActionChallenge refuses a client until its browser has earned a pass.
-	ActionChallenge Action = "challenge"
+	ActionReject    = verdict.ActionReject
+	ActionDrop      = verdict.ActionDrop
+	ActionCount     = verdict.ActionCount
+	ActionClose     = verdict.ActionClose
+	ActionChallenge = verdict.ActionChallenge
 )
 
 // Common holds the options of every policy.

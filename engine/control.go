@@ -5,7 +5,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
-	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
+	"github.com/caddyguard/caddy-guard/engine/internal/pool"
 )
 
 // Control answers an operator's questions and carries out their commands, in the types of package api.
@@ -15,14 +15,10 @@ type Control = control.Control
 func (e *Engine) Control() *Control { return e.control }
 
 func (e *Engine) newControl(config Config) *control.Control {
-	stores := map[string]*redisstore.Store{}
-	for name, s := range e.stores {
-		stores[name] = s.client
-	}
 	return control.New(control.Host{
 		Log: e.host.Log, Storage: e.storage, Committed: e.host.Committed,
-		Files: e.files, Stores: stores, FleetTimeout: time.Duration(config.Stores[control.FleetStore].Timeout),
+		Files: e.files, Stores: e.stores, FleetTimeout: time.Duration(config.Stores[control.FleetStore].Timeout),
 		Policies: e.controlled, Locate: e.locate, Bans: func() *bans.Rules { return &e.bans.rules().Rules },
 		ReasonName: func(reason uint8) string { return Reason(reason).String() },
-	}, acquireMemory(e, "overrides", "", control.NewShared))
+	}, pool.Memory(e.leases, "overrides", "", control.NewShared))
 }

@@ -31,9 +31,9 @@ func newFixture(t testing.TB, config string, host Host) fixture {
 	t.Cleanup(e.Close)
 	d := fixture{e, e.Control(), t, map[string]*Gate{}}
 	for _, p := range e.Policies() {
-		if p.name != "spare" {
-			d.gates[p.name] = &Gate{engine: e, kind: p.kind}
-			d.gates[p.name].add(p)
+		if p.Name() != "spare" {
+			d.gates[p.Name()] = &Gate{engine: e, kind: p.Kind()}
+			d.gates[p.Name()].add(p)
 		}
 	}
 	return d

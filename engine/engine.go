@@ -20,6 +20,10 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
+	"github.com/caddyguard/caddy-guard/engine/internal/exempt"
+	"github.com/caddyguard/caddy-guard/engine/internal/passes"
+	"github.com/caddyguard/caddy-guard/engine/internal/pool"
+	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
 	"github.com/caddyguard/caddy-guard/engine/internal/source"
 )
@@ -35,7 +39,7 @@ type Host struct {
 	// ProcessLog is for state that outlives this config and its log writers.
 	ProcessLog *slog.Logger
 	// Pool carries state from one config to the next.
-	Pool Pool
+	Pool pool.Pool
 	// Expand resolves load-time placeholders such as {env.NAME}.
 	Expand func(string) (string, error)
 	// OnCrossing hears of keys that go over a limit. It must not block.
@@ -67,13 +71,17 @@ type Engine struct {
 	debug      bool
 	files      *source.Set
 	locators   map[string]*locator
-	stores     map[string]*store
+	stores     map[string]*redisstore.Store
 	control    *control.Control
 	bans       engineBans
-	challenges *challenges
+	challenges *passes.Desk
 	handover   handover
+	leases     *pool.Leases
+	// rehearses is set for the engine of a replay, which counts in memory and enforces log_only.
+	rehearses bool
 	// friends are the clients of never_ban.
-	friends  *exemptions
+	friends *exempt.Set
+	// operator stands for the bans of `caddy guard ban`.
 	operator *Policy
 	// warnedOfHiddenIP keeps that warning to one line a load.
 	warnedOfHiddenIP atomic.Bool
@@ -83,40 +91,38 @@ type Engine struct {
 	started  bool
 	stop     context.CancelFunc
 	running  sync.WaitGroup
-
-	heldMu sync.Mutex
-	held   []string
 }
 
 // New checks the config and reads its files. It connects only to fetch a URL
 // of which there is no copy yet, and changes no pooled state,
 // so a load that fails later has harmed nothing.
-func New(config Config, host Host) (*Engine, error) {
+func New(config Config, host Host) (*Engine, error) { return newEngine(config, host, false) }
+
+func newEngine(config Config, host Host, rehearses bool) (*Engine, error) {
 	if host.Log == nil {
 		host.Log = slog.New(slog.DiscardHandler)
 	}
 	if host.ProcessLog == nil {
 		host.ProcessLog = host.Log
 	}
-	if host.Pool == nil {
-		host.Pool = privatePool{}
-	}
 	if host.Expand == nil {
 		host.Expand = func(text string) (string, error) { return text, nil }
 	}
 	e := &Engine{
-		host:     host,
-		storage:  durable.Open(host.Storage),
-		debug:    host.Log.Enabled(context.Background(), slog.LevelDebug),
-		locators: map[string]*locator{},
-		stores:   map[string]*store{},
-		policies: map[string]*Policy{},
-		friends:  new(exemptions),
+		leases:    pool.From(host.Pool),
+		rehearses: rehearses,
+		host:      host,
+		storage:   durable.Open(host.Storage),
+		debug:     host.Log.Enabled(context.Background(), slog.LevelDebug),
+		locators:  map[string]*locator{},
+		stores:    map[string]*redisstore.Store{},
+		policies:  map[string]*Policy{},
+		friends:   new(exempt.Set),
 	}
 	e.files = source.NewSet(host.Log, func(path string) *source.Counters {
-		return acquireZero[source.Counters](e, "source", path)
+		return pool.Zero[source.Counters](e.leases, "source", path)
 	})
-	e.files.Join(acquireZero[source.Process](e, "sources", ""))
+	e.files.Join(pool.Zero[source.Process](e.leases, "sources", ""))
 	e.files.FetchWith(source.Downloads{Storage: e.storage, Offline: host.Offline})
 	if err := e.load(config); err != nil {
 		e.Close()
@@ -179,7 +185,7 @@ func (e *Engine) Start() {
 	e.joinStarted()
 
 	for _, s := range e.stores {
-		s.client.Start()
+		s.Start()
 	}
 	counts := e.savedCounts()
 	restored := counts.BeginRestore()
@@ -206,7 +212,7 @@ func (e *Engine) Start() {
 				for _, p := range policies {
 					p.upkeep(Now())
 				}
-				e.challenges.upkeep(Now())
+				e.challenges.Sweep(Now())
 			}
 		}
 	})
@@ -232,7 +238,7 @@ func (e *Engine) Close() {
 		e.savedCounts().Flush()
 	}
 	e.handOver()
-	e.releaseAll()
+	e.leases.ReleaseAll()
 }
 
 // Policies returns the named and inline policies, sorted by name.
@@ -240,7 +246,7 @@ func (e *Engine) Policies() []*Policy {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return slices.SortedFunc(maps.Values(e.policies), func(a, b *Policy) int {
-		return strings.Compare(a.name, b.name)
+		return strings.Compare(a.Name(), b.Name())
 	})
 }
 

@@ -4,48 +4,13 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
-	"github.com/caddyguard/caddy-guard/engine/internal/forwarded"
+	"github.com/caddyguard/caddy-guard/engine/internal/exempt"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
-	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 )
-
-// exemptions are the clients that a policy does not judge.
-type exemptions struct {
-	table *iprange.Table
-	// lists stay separate because their files are replaced while serving.
-	lists []namedList
-}
-
-type namedList struct {
-	name string
-	*ipacl.List
-}
-
-func (x *exemptions) covers(address netip.Addr) bool {
-	if x.table != nil && x.table.Lookup(address) != 0 {
-		return true
-	}
-	for _, list := range x.lists {
-		if list.Allows(address) {
-			return true
-		}
-	}
-	return false
-}
-
-// admits is covers for the client of an event, who may be a private proxy.
-func (x *exemptions) admits(ev *Event) bool {
-	return x.covers(ev.Client) && forwarded.AllPass(ev.Client, ev.Attributes, x.covers)
-}
-
-func (x *exemptions) names(name string) bool {
-	return slices.ContainsFunc(x.lists, func(list namedList) bool { return list.name == name })
-}
 
 // namesList tells the name of an ip_acl from an address, even a mistyped one.
 func namesList(entry string) bool { return CheckName(entry) == nil && !key.LooksLikeAddress(entry) }
@@ -70,8 +35,8 @@ func splitEntries(written List) (entries List) {
 // exemptingEntry is the entry of the policy's `exempt` that covers an address.
 func (p *Policy) exemptingEntry(address netip.Addr) string {
 	return firstEntry(splitEntries(p.config.common().Exempt), func(entry string) bool {
-		if i := slices.IndexFunc(p.exempt.lists, func(list namedList) bool { return list.name == entry }); i >= 0 {
-			return p.exempt.lists[i].Allows(address)
+		if list := p.exempt.Named(entry); list != nil {
+			return list.Allows(address)
 		}
 		return control.CoversAddress(entry, address)
 	})
@@ -103,16 +68,16 @@ func (e *Engine) resolveFriends(entries List) (err error) {
 }
 
 func (e *Engine) resolveExemptions(p *Policy) (err error) {
-	if p.exempt, err = e.compileExemptions(p.config.common().Exempt, p.log); err != nil {
+	if p.exempt, err = e.compileExemptions(p.config.common().Exempt, p.Log); err != nil {
 		return p.wrap(fmt.Errorf("exempt: %w", err))
 	}
-	if p.exempt.names(p.name) {
+	if p.exempt.Named(p.Name()) != nil {
 		return p.wrap(optionError("exempt", "a list cannot exempt itself: remove its own name"))
 	}
 	return nil
 }
 
-func (e *Engine) compileExemptions(entries List, log *slog.Logger) (x exemptions, err error) {
+func (e *Engine) compileExemptions(entries List, log *slog.Logger) (x exempt.Set, err error) {
 	var addresses []string
 	for _, entry := range splitEntries(entries) {
 		if !namesList(entry) || entry == privateRanges && e.policies[entry] == nil {
@@ -127,10 +92,10 @@ func (e *Engine) compileExemptions(entries List, log *slog.Logger) (x exemptions
 			log.Warn("exempt names an ip_acl that allows by default, so everyone it does not deny is exempt: name a list of the clients to exempt",
 				"ip_acl", entry)
 		}
-		x.lists = append(x.lists, namedList{entry, other.addresses.list})
+		x.Lists = append(x.Lists, exempt.List{Name: entry, List: other.addresses.list})
 	}
 	if len(addresses) > 0 {
-		x.table, err = ipacl.NewSet(addresses)
+		x.Addresses, err = ipacl.NewSet(addresses)
 	}
 	return x, err
 }

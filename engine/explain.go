@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -9,7 +8,9 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 // Inquiry puts one described request to the gates on its way, for a transport
@@ -51,18 +52,18 @@ func (i *Inquiry) Client() netip.Addr { return i.question.Address }
 
 // BannedPeer is [Engine.Banned] for the connection of the described request.
 func (i *Inquiry) BannedPeer() (peer netip.Addr, banned bool) {
-	g := Gate{engine: i.engine}
-	return i.question.Peer, g.Bans(&Event{Peer: i.question.Peer, Time: Now()})
+	p, _ := i.engine.banOf(&Event{Peer: i.question.Peer, Time: Now()}, i.engine.operator, false)
+	return i.question.Peer, p != nil
 }
 
 // Challenged reports whether a doubtful ban that holds everywhere stops the described request before any route.
 func (i *Inquiry) Challenged(request Attributes) bool {
-	var d Decision
-	if !i.engine.bans.refuse(&Event{Client: i.question.Address, Time: Now(), Attributes: request}, &d, true) || d.Reason != ReasonDoubtfulBan {
+	_, d := i.engine.banOf(&Event{Client: i.question.Address, Time: Now(), Attributes: request}, i.engine.operator, true)
+	if d.Reason != verdict.ReasonDoubtfulBan {
 		return false
 	}
 	i.verdicts = append(i.verdicts, api.Verdict{
-		Policy: d.Policy.name, Kind: d.Policy.kind, Mode: ModeEnforce, Attached: true, Refused: true,
+		Policy: d.Policy.Name(), Kind: d.Policy.Kind(), Mode: ModeEnforce, Attached: true, Refused: true,
 		Result: d.Result.String(), Reason: d.Reason.String(), Rule: "a doubtful ban, which holds everywhere",
 	})
 	return true
@@ -74,15 +75,24 @@ func (i *Inquiry) Ask(at Stop) (decisions Decisions) {
 		return nil
 	}
 	g, q := at.Gate.current(), i.question
-	if q.Request, q.Cost = at.Attributes, g.cost; at.PeerUnknown {
+	if q.Request = at.Attributes; at.PeerUnknown {
 		q.Peer = netip.Addr{}
 	}
-	banned := g.banned(&Event{Client: q.Address})
-	g = cmp.Or(g.forEachKey(q.Address, at.Attributes), g)
-	spentBefore := maps.Clone(i.spent)
-	for index, p := range g.policies {
-		if g.readings != nil {
-			q.Request = g.readings[index]
+	banned := i.engine.control.InForce().Bans(q.Address)
+	policies, spentBefore := g.policies, maps.Clone(i.spent)
+	each, readings := g.group.EachKey(q.Address, at.Attributes)
+	if each != nil {
+		policies = nil
+		for _, l := range each {
+			policies = append(policies, g.policies[slices.Index(g.group.Limiters, l)])
+		}
+	}
+	for index, p := range policies {
+		if readings != nil {
+			q.Request = readings[index]
+		}
+		if p.limiter != nil {
+			q.Cost = p.limiter.Cost(g.group.Price)
 		}
 		q.Spent = spentBefore[p]
 		v, d := p.explain(q)
@@ -92,10 +102,10 @@ func (i *Inquiry) Ask(at Stop) (decisions Decisions) {
 		v = control.WithRefusedKey(controlled{p}, q, v)
 		v.AsMatcher, v.Unsure, v.Refused = at.AsMatcher, at.Unsure, v.Refused && !at.AsMatcher
 		if d.Quota.Window != 0 && d.Result != Passed && !d.Objected() && at.Unsure == "" {
-			i.spent[p] = q.Spent + cmp.Or(g.cost, p.limiter.cost)
+			i.spent[p] = q.Spent + q.Cost
 		}
 		if banned {
-			d = Decision{Policy: p, Result: Blocked, Reason: ReasonOperatorBan, Refused: true}
+			d = Decision{Policy: &p.Author, Result: Blocked, Reason: verdict.ReasonOperatorBan, Refused: true}
 		}
 		i.verdicts, decisions = append(i.verdicts, v), append(decisions, d)
 		// Limiters are charged together, while lists judge in turn.
@@ -116,14 +126,14 @@ func (i *Inquiry) Conclude(way api.Explanation) api.Explanation {
 // explain judges a question by the code that judges live traffic, and spends nothing.
 func (p *Policy) explain(q control.Question) (api.Verdict, Decision) {
 	current, origin := p.tuning.Load(), p.config.common().Origin
-	v := api.Verdict{Policy: p.name, Kind: p.kind, Mode: current.mode, Attached: p.isAttached(), File: origin.File, Line: origin.Line}
-	d := Decision{Policy: p}
-	if current.mode == ModeOff {
+	v := api.Verdict{Policy: p.Name(), Kind: p.Kind(), Mode: current.Mode, Attached: p.isAttached(), File: origin.File, Line: origin.Line}
+	d := Decision{Policy: &p.Author}
+	if current.Mode == ModeOff {
 		v.Result, v.Rule = api.VerdictOff, "mode off"
 		return v, d
 	}
 	if p.rules.explain(q, current, &d, &v); v.Result != "" {
-		return v, Decision{Policy: p}
+		return v, Decision{Policy: &p.Author}
 	}
 	v.Result, v.Reason, v.Refused = d.Result.String(), d.Reason.String(), d.Refused
 	v.Key, v.Location, v.WaitSeconds = d.Key(), placeOf(d.Location), setting.WholeSeconds(d.Wait)
@@ -132,19 +142,14 @@ func (p *Policy) explain(q control.Question) (api.Verdict, Decision) {
 		v.Quota = &api.QuotaLeft{Rate: rate.String(), Remaining: d.Quota.Remaining, ResetSeconds: setting.WholeSeconds(d.Quota.Reset)}
 	}
 	switch {
-	case d.Result == Exempt && p.exempt.covers(q.Address):
+	case d.Result == verdict.Exempt && p.exempt.Covers(q.Address):
 		v.Rule, v.File, v.Line = "exempt "+p.exemptingEntry(q.Address), origin.File, origin.Line
-	case d.Result == Exempt && (d.keyed || p.inForce().ExemptsAddress(q.Address)):
+	case d.Result == verdict.Exempt && (d.Keyed || p.inForce().ExemptsAddress(q.Address)):
 		v.Rule, v.File, v.Line = "exempt (override)", "", 0
 	case p.Challenges():
-		p.challenge.explain(&d, &v)
+		p.engine.challenges.Explain(&d, &v)
 	}
 	return v, d
-}
-
-// eventOf is the request that a question stands for.
-func eventOf(a *control.Answers) *Event {
-	return &Event{Client: a.Address, Peer: a.Peer, Time: Now(), Attributes: a}
 }
 
 // locate asks every locator, the default one first.
@@ -157,7 +162,7 @@ func (e *Engine) locate(q control.Question) *api.Place {
 			all.locators = append(all.locators, locators[name])
 		}
 	}
-	return placeOf(all.locate(eventOf(q.Answers(nil)), true))
+	return placeOf(all.locate(limiter.EventOf(q.Answers(nil)), true))
 }
 
 func placeOf(l Location) *api.Place {

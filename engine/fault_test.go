@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 type brokenAttributes struct{}
@@ -35,11 +37,11 @@ func TestOnAFaultListsRefuseAndLimitersServe(t *testing.T) {
 		const events = 100
 		for range events {
 			decisions, _ := attached.Gate.Decide(&Event{Client: ParseAddress("192.0.2.1"), Attributes: brokenAttributes{}}, nil)
-			if d := decisions[0]; d.Result != test.want || d.Reason != ReasonInternalError || d.Refused != (test.want == Blocked) {
+			if d := decisions[0]; d.Result != test.want || d.Reason != verdict.ReasonInternalError || d.Refused != (test.want == Blocked) {
 				t.Fatalf("%T: %+v, want %v", test.directive, d, test.want)
 			}
 		}
-		if counted := e.Policies()[0].stats.total(test.want); counted != events {
+		if counted := e.Policies()[0].tally.Total(test.want); counted != events {
 			t.Errorf("%T: counted %d of %d faults", test.directive, counted, events)
 		}
 		if lines := strings.Count(log.String(), "level=ERROR"); lines == 0 || lines > events/2 {

@@ -1,14 +1,15 @@
 package engine
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"sync/atomic"
 	"weak"
-)
 
-// UsualDecisions is the size of a buffer with which [Gate.Decide] allocates
-// nothing, unless a directive names more policies than this.
-const UsualDecisions = 4
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
+)
 
 // Gate is the policies of one directive at one place. A transport keeps one for
 // each handler or matcher, and every decision on live traffic is made by
@@ -22,18 +23,14 @@ type Gate struct {
 	// kind is that of all its policies, since a directive names only one kind.
 	kind Kind
 	// plane and scope label the gate's decisions in the metrics.
-	plane Plane
-	scope Scope
-	// policies are in written order, and each must let an event through.
-	policies []*Policy
-	// readings, in a gate of [Gate.forEachKey], has the event as each of the policies reads it.
-	readings []Attributes
-	// cost replaces the limiters' own unless it is zero.
-	cost int64
-	// price is what the directive wrote beside its limiters' names.
-	price price
+	plane verdict.Plane
+	scope verdict.Scope
 	// peeks is set if the gate only looks.
 	peeks bool
+	// policies are in written order, and each must let an event through.
+	policies []*Policy
+	// group has the limiters of the policies of a rate_limit, and the directive's price.
+	group limiter.Group
 	// serving is the copy that judges. A reload replaces it and clears engine and
 	// policies above, so that a gate which outlives its config keeps little alive.
 	serving atomic.Pointer[Gate]
@@ -44,10 +41,24 @@ func (g *Gate) add(p *Policy) {
 		g.engine.handover.gates = append(g.engine.handover.gates, weak.Make(g))
 	}
 	g.policies = append(g.policies, p)
-	g.serveBy(g.engine, g.policies)
+	g.serving.Store(g.judgingBy(g.engine, g.policies))
 	p.attached[g.plane][g.scope] = p.attached[g.plane][g.scope] || !g.peeks
-	p.largestCost = max(p.largestCost, g.cost)
 }
+
+// judgingBy returns a gate at the same place that has these policies, of this engine.
+func (g *Gate) judgingBy(e *Engine, policies []*Policy) *Gate {
+	other := &Gate{engine: e, kind: g.kind, plane: g.plane, scope: g.scope, peeks: g.peeks, policies: policies}
+	other.group = limiter.Group{Price: g.group.Price, Remembers: g.plane == PlaneHTTP, Record: func(ev Event, d Decision) { other.record(&ev, &d) }}
+	if g.kind == KindRateLimit {
+		for _, p := range policies {
+			other.group.Limiters = append(other.group.Limiters, p.limiter)
+		}
+	}
+	return other
+}
+
+// current is the gate that judges for g now. Every exported method starts here.
+func (g *Gate) current() *Gate { return cmp.Or(g.serving.Load(), g) }
 
 // Decide judges an event, and counts and logs what it decides. The decisions
 // are appended to buffer[:0]. Lists judge in turn until one refuses; limiters
@@ -55,93 +66,145 @@ func (g *Gate) add(p *Policy) {
 // Decide does not panic: on a fault, lists refuse and limiters serve.
 func (g *Gate) Decide(ev *Event, buffer []Decision) (decisions Decisions, hold *Hold) {
 	g = g.current()
-	g.engine.control.Restore()
-	if g.peeks {
-		return g.peekGroup(ev, buffer[:0]), nil
-	}
 	decisions = buffer[:0]
-	if g.engine.control.InForce() != nil || g.engine.BansEverywhere() {
-		decisions = g.refuseBanned(ev, decisions)
-	}
-	switch {
-	case len(decisions) > 0:
-	case g.kind == KindRateLimit:
-		arrived := ev.Time
-		if decisions, hold = g.chargeGroup(ev, buffer); g.plane == PlaneHTTP {
-			hold = g.remember(ev, arrived, decisions, hold)
-		}
-	default:
-		for _, p := range g.policies {
-			settings := p.tuning.Load()
-			if settings.mode == ModeOff {
-				continue
-			}
-			decisions = extended(decisions)
-			d := &decisions[len(decisions)-1]
-			d.Policy = p
-			if p.judge(ev, settings, false, d); d.Refused {
-				break
-			}
+	if g.engine.MayBan() && !g.peeks {
+		if decisions = g.refuseBanned(ev, decisions); len(decisions) > 0 {
+			return decisions, nil
 		}
 	}
-	for i := range decisions {
-		g.record(ev, &decisions[i])
+	for next := 0; next < len(g.policies) && decisions.Refusal() == nil; {
+		decisions, hold, next = g.judge(ev, decisions, next)
 	}
 	return decisions, hold
 }
 
-func (g *Gate) banned(ev *Event) bool {
-	overrides := g.engine.control.InForce()
-	if ev.Client.IsValid() {
-		return overrides.Bans(ev.Client)
+// judge adds the decisions of the policies from an index on. It returns the index
+// at which to go on, which is short of the end after a list has broken.
+func (g *Gate) judge(ev *Event, decided Decisions, from int) (decisions Decisions, hold *Hold, next int) {
+	decisions, next = decided, from
+	defer func() {
+		if cause := recover(); cause != nil {
+			hold.Release()
+			broken := g.policies[next : next+1]
+			if g.kind == KindRateLimit {
+				broken = g.policies
+			}
+			decisions, hold, next = g.fault(decided, broken, fmt.Errorf("panic: %v", cause)), nil, next+len(broken)
+		}
+	}()
+	switch {
+	case g.peeks:
+		for _, l := range g.group.Limiters {
+			decisions = append(decisions, l.Peek(ev))
+		}
+	case g.kind == KindRateLimit:
+		decisions, hold = g.group.Take(ev, decided)
+		for i := range decisions {
+			g.record(ev, &decisions[i])
+		}
+	default:
+		for ; next < len(g.policies); next++ {
+			p := g.policies[next]
+			settings := p.tuning.Load()
+			if settings.Mode == ModeOff {
+				continue
+			}
+			decisions = verdict.Extend(decided)
+			d := &decisions[len(decided)]
+			d.Policy = &p.Author
+			p.judge(ev, settings, false, d)
+			p.record(g.plane, g.scope, ev, d)
+			if decided = decisions; d.Refused {
+				break
+			}
+		}
 	}
-	return overrides.Bans(ev.Peer)
+	return decisions, hold, len(g.policies)
 }
 
-// refuseBanned appends the refusal of a client that an operator has banned, or
-// whose ban holds everywhere.
-func (g *Gate) refuseBanned(ev *Event, decisions Decisions) Decisions {
-	if g.banned(ev) {
-		return append(decisions, Decision{Policy: g.policies[0], Result: Blocked, Reason: ReasonOperatorBan, Refused: true})
-	}
-	// An HTTP connection is accepted, so that its requests can be told 403.
-	accepts := g.plane == PlaneHTTP && len(g.policies) > 0 && g.policies[0].judgesConnections()
-	if ban := (Decision{}); !accepts && g.engine.bans.refuse(ev, &ban, false) {
-		return append(decisions, ban)
+// fault decides and counts in place of policies that broke, until one refuses.
+func (g *Gate) fault(decisions Decisions, broken []*Policy, cause error) Decisions {
+	for _, p := range broken {
+		if mode := p.tuning.Load().Mode; mode != ModeOff && decisions.Refusal() == nil {
+			decisions = append(decisions, p.Fault(mode, cause))
+			// The event itself may be what cannot be read.
+			p.record(g.plane, g.scope, &Event{Time: Now()}, &decisions[len(decisions)-1])
+		}
 	}
 	return decisions
 }
 
-// Kind is the kind of the gate's policies.
-func (g *Gate) Kind() Kind { return g.kind }
-
-// Policies returns the gate's policies in written order.
-func (g *Gate) Policies() []*Policy { return slices.Clone(g.current().policies) }
-
-// Off reports whether every policy of the gate is switched off right now.
-func (g *Gate) Off() bool {
+// Fault takes the place of [Gate.Decide] for a transport that broke before it
+// could ask. It counts and logs as a fault inside Decide does.
+func (g *Gate) Fault(cause error) (refused bool) {
 	g = g.current()
-	g.engine.control.Restore()
-	return !slices.ContainsFunc(g.policies, func(p *Policy) bool { return p.tuning.Load().mode != ModeOff })
+	return g.fault(nil, g.policies, cause).Refusal() != nil
 }
 
-// Enforces reports whether any policy of the gate is in mode enforce right now.
-func (g *Gate) Enforces() bool {
-	g = g.current()
-	g.engine.control.Restore()
-	return !g.peeks && slices.ContainsFunc(g.policies, func(p *Policy) bool { return p.tuning.Load().mode == ModeEnforce })
+// record counts a decision of one of the gate's policies.
+func (g *Gate) record(ev *Event, d *Decision) {
+	for _, p := range g.policies {
+		if &p.Author == d.Policy && !d.Pending {
+			p.record(g.plane, g.scope, ev, d)
+			return
+		}
+	}
+}
+
+// refuseBanned appends and counts the refusal of a client that an operator has banned,
+// or whose ban holds everywhere.
+func (g *Gate) refuseBanned(ev *Event, decisions Decisions) Decisions {
+	if len(g.policies) == 0 {
+		return decisions
+	}
+	p, d := g.engine.banOf(ev, g.policies[0], false)
+	// An HTTP connection is accepted, so that its requests can be told 403.
+	if p == nil || d.Reason == verdict.ReasonBannedEverywhere && g.plane == PlaneHTTP && g.policies[0].judgesConnections() {
+		return decisions
+	}
+	p.record(g.plane, g.scope, ev, &d)
+	return append(decisions, d)
 }
 
 // Bans reports whether [Gate.Decide] would refuse the event's client as banned,
 // whatever the policies say. It counts nothing.
 func (g *Gate) Bans(ev *Event) bool {
+	e := g.current().engine
+	e.control.Restore()
+	p, _ := e.banOf(ev, e.operator, false)
+	return p != nil
+}
+
+// Kind is the kind of the gate's policies.
+func (g *Gate) Kind() Kind { return g.kind }
+
+// Peeks reports whether the gate only looks at its limiters.
+func (g *Gate) Peeks() bool { return g.peeks }
+
+// Policies returns the gate's policies in written order.
+func (g *Gate) Policies() []*Policy { return slices.Clone(g.current().policies) }
+
+// has reports whether any policy of the gate, in the mode that it has right now, is as asked.
+func (g *Gate) has(is func(*Policy, Mode) bool) bool {
 	g = g.current()
 	g.engine.control.Restore()
-	return g.banned(ev) || g.engine.bans.refuse(ev, new(Decision), false)
+	return slices.ContainsFunc(g.policies, func(p *Policy) bool { return is(p, p.tuning.Load().Mode) })
+}
+
+// Off reports whether every policy of the gate is switched off right now.
+func (g *Gate) Off() bool { return !g.has(func(_ *Policy, mode Mode) bool { return mode != ModeOff }) }
+
+// Enforces reports whether any policy of the gate is in mode enforce right now.
+func (g *Gate) Enforces() bool {
+	return !g.peeks && g.has(func(_ *Policy, mode Mode) bool { return mode == ModeEnforce })
+}
+
+// MayRefuse reports whether any policy of the gate can turn an event away right now.
+func (g *Gate) MayRefuse() bool {
+	return g.has(func(p *Policy, mode Mode) bool { return mode == ModeEnforce && !p.MarksRequests() })
 }
 
 // MayWait reports whether a decision can involve a round trip to a store.
 func (g *Gate) MayWait() bool {
-	g = g.current()
-	return slices.ContainsFunc(g.policies, func(p *Policy) bool { return p.limiter != nil && p.limiter.core.Store != nil })
+	return slices.ContainsFunc(g.current().policies, func(p *Policy) bool { return p.limiter != nil && p.limiter.Store != nil })
 }

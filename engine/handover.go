@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"weak"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/pool"
 )
 
 // Caddy keeps a whole config, every gate included, for as long as one of its
@@ -18,7 +20,7 @@ type startedEngines struct {
 	engines []*Engine
 }
 
-// handover is an engine's part in that.
+// handover is what an engine has to pass on when it closes.
 type handover struct {
 	// started is nil until the engine starts.
 	started *startedEngines
@@ -29,24 +31,8 @@ type handover struct {
 	closed []weak.Pointer[Engine]
 }
 
-// current is the gate that judges for g now. Every exported method starts here.
-func (g *Gate) current() *Gate {
-	if serving := g.serving.Load(); serving != nil {
-		return serving
-	}
-	return g
-}
-
-// serveBy has g judge by these policies, of this engine, from now on.
-func (g *Gate) serveBy(e *Engine, policies []*Policy) { g.serving.Store(g.judgingBy(e, policies)) }
-
-// judgingBy returns a copy of g with other policies.
-func (g *Gate) judgingBy(e *Engine, policies []*Policy) *Gate {
-	return &Gate{engine: e, kind: g.kind, plane: g.plane, scope: g.scope, cost: g.cost, price: g.price, peeks: g.peeks, policies: policies}
-}
-
 func (e *Engine) joinStarted() {
-	started := acquireZero[startedEngines](e, "engines", "")
+	started := pool.Zero[startedEngines](e.leases, "engines", "")
 	started.mu.Lock()
 	defer started.mu.Unlock()
 	started.engines, e.handover.started = append(started.engines, e), started
@@ -98,12 +84,12 @@ func (e *Engine) currentLocators() map[string]*locator {
 func (e *Engine) takeOver(g *Gate) (took bool) {
 	policies := slices.Clone(g.current().policies)
 	for i, old := range policies {
-		if p := e.policies[old.name]; p != nil && definedAlike(old.config, p.config) {
+		if p := e.policies[old.Name()]; p != nil && definedAlike(old.config, p.config) {
 			policies[i], took = p, true
 		}
 	}
 	if took {
-		g.serveBy(e, policies)
+		g.serving.Store(g.judgingBy(e, policies))
 		g.engine, g.policies = nil, nil
 	}
 	return took

@@ -9,10 +9,19 @@ import (
 	"testing"
 	"time"
 	"weak"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 // lastingPool shares state between engines, and closes none.
-type lastingPool struct{ privatePool }
+type lastingPool map[string]io.Closer
+
+func (p lastingPool) Acquire(key string, create func() (io.Closer, error)) (value io.Closer, err error) {
+	if p[key] == nil {
+		p[key], err = create()
+	}
+	return p[key], err
+}
 
 func (lastingPool) Release(string) {}
 
@@ -26,7 +35,7 @@ type reloader struct {
 }
 
 func newReloader(t *testing.T) *reloader {
-	r := &reloader{t: t, pool: lastingPool{privatePool{}}}
+	r := &reloader{t: t, pool: lastingPool{}}
 	t.Cleanup(func() { r.running.Close() })
 	return r
 }
@@ -72,8 +81,8 @@ func wantOnlyChangedPoliciesKept(t *testing.T, ban Duration) {
 	policies := map[string]weak.Pointer[Policy]{}
 	for generation := range 3 {
 		for _, p := range r.running.Policies() {
-			if generation == 0 || p.name == "same" {
-				policies[p.name+string(rune('0'+generation))] = weak.Make(p)
+			if generation == 0 || p.Name() == "same" {
+				policies[p.Name()+string(rune('0'+generation))] = weak.Make(p)
 			}
 		}
 		r.load(2+generation, map[string]int64{"same": 9, "changed": 5}, "same")
@@ -101,13 +110,13 @@ func TestAClosedEngineKeepsEnforcingBans(t *testing.T) {
 	if !admits(gone) || admits(gone) {
 		t.Fatal("the limiter that went has lost its limit of 1")
 	}
-	if decisions, _ := gone.Decide(ev, nil); decisions[0].Reason != ReasonBanned {
+	if decisions, _ := gone.Decide(ev, nil); decisions[0].Reason != verdict.ReasonBanned {
 		t.Errorf("the limiter that went answers %s, and not with its ban", decisions[0].Reason)
 	}
 	if !admits(running) || admits(running) {
 		t.Fatal("the running limiter has lost its limit of 1")
 	}
-	if d, banned := closed.Banned(ev); !banned || d.Policy.name != "new" {
+	if d, banned := closed.Banned(ev); !banned || d.Policy.Name() != "new" {
 		t.Errorf("the old config's servers do not see the running one's ban: %+v", d)
 	}
 }
@@ -151,6 +160,10 @@ func TestEveryMethodOfAGateAnswersAlikeAfterAHandover(t *testing.T) {
 		}
 		got, want := old.Method(i).Call(args), running.Method(i).Call(args)
 		for j := range got {
+			// A gate holds a function, so two are compared by their policies.
+			if gate, ok := got[j].Interface().(*Gate); ok {
+				got[j], want[j] = reflect.ValueOf(gate.Policies()), reflect.ValueOf(want[j].Interface().(*Gate).Policies())
+			}
 			if !reflect.DeepEqual(got[j].Interface(), want[j].Interface()) {
 				t.Errorf("%s: got %v, want %v", method.Name, got[j], want[j])
 			}

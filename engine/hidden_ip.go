@@ -25,19 +25,17 @@ func (p *Policy) judgesClientIP() bool {
 	case p.judgesConnections(), p.addresses != nil && p.addresses.byRemote:
 		return false
 	case p.limiter != nil:
-		return slices.ContainsFunc(p.limiter.attributes(), key.IsAddress)
+		return slices.ContainsFunc(p.limiter.Attributes(), key.IsAddress)
 	}
 	return !p.TrustsHeaders()
 }
 
 func (p *Policy) samplePeer(ev *Event, weight uint64) {
-	// This runs outside the policy's own recovery, and a sample is not worth a request.
-	defer func() { _ = recover() }()
 	if !ev.Client.IsValid() {
 		return
 	}
 	route := peers.Direct
-	switch value, _ := ev.attribute(forwardingAttribute); value { // reading headers cannot fail
+	switch value, _ := ev.Read(forwardingAttribute); value { // reading headers cannot fail
 	case ForwardingTrusted:
 		route = peers.Trusted
 	case ForwardingIgnored:
@@ -72,6 +70,6 @@ func (p *Policy) hiddenIP(now int64) string {
 
 func (p *Policy) warnOfHiddenIP(now int64) {
 	if cause := p.hiddenIP(now); cause != "" && !p.engine.warnedOfHiddenIP.Swap(true) {
-		p.log.Warn("client addresses seem hidden behind a proxy", "condition", string(api.ConditionClientIPHidden), "detail", cause)
+		p.Log.Warn("client addresses seem hidden behind a proxy", "condition", string(api.ConditionClientIPHidden), "detail", cause)
 	}
 }

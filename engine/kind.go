@@ -101,7 +101,7 @@ type rules interface {
 type listRules struct{ policy *Policy }
 
 func (l listRules) tune(t *tuning) error {
-	if err := refuseDenyChecks(l.policy.kind, t.changes); err != nil || !setsQuota(t.changes) {
+	if err := refuseDenyChecks(l.policy.Kind(), t.changes); err != nil || !setsQuota(t.changes) {
 		return err
 	}
 	return fmt.Errorf("an access list has no rate: name a %s or an %s", KindRateLimit, KindAbuseDefense)
@@ -117,18 +117,13 @@ func (listRules) unchecked(*Event, Outcome) string { return "" }
 // It is a switch, because a call through [rules] would move the event and the
 // decision to the heap.
 func (p *Policy) judge(ev *Event, settings *tuning, dryRun bool, d *Decision) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			p.fault(d, settings.mode, fmt.Errorf("panic: %v", cause))
-		}
-	}()
 	switch {
 	case p.addresses != nil:
-		p.addresses.judge(ev, settings.mode, d)
-		d.liftForPass(ev, settings.mode, dryRun)
+		p.addresses.judge(ev, settings.Mode, d)
+		p.liftForPass(ev, settings.Mode, dryRun, d)
 	case p.places != nil:
-		p.places.judge(ev, settings.mode, dryRun, d)
-		d.liftForPass(ev, settings.mode, dryRun)
+		p.places.judge(ev, settings.Mode, dryRun, d)
+		p.liftForPass(ev, settings.Mode, dryRun, d)
 	case p.abuse != nil:
 		p.abuse.judge(ev, settings, dryRun, d)
 	}

@@ -17,8 +17,10 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/recent"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 var abuseDefenseKind = kindRow{
@@ -73,7 +75,7 @@ func (c AbuseDefense) Check() error {
 	if slices.ContainsFunc(c.DenyUserAgent, func(part string) bool { return strings.TrimSpace(part) == "" }) {
 		return optionError("deny_user_agent", "an empty text would match every client: remove it, or use require_user_agent")
 	}
-	if err := checkWindow(c.Rate, "token_bucket"); err != nil {
+	if err := limiter.CheckWindow(c.Rate, "token_bucket"); err != nil {
 		return err
 	}
 	if c.Burst != 0 && c.Rate == (Rate{}) {
@@ -84,14 +86,14 @@ func (c AbuseDefense) Check() error {
 		oneOf("action", c.Action, ActionReject, ActionChallenge),
 		checkAddresses("deny_cidr", c.DenyCIDR),
 		between("burst", c.Burst, 1, limit.MaxEvents),
-		between("max_keys", c.MaxKeys, 1, mostKeys),
+		between("max_keys", c.MaxKeys, 1, limiter.MostKeys),
 	)
 }
 
 // bucket is the rate_limit that the defense's token bucket amounts to.
 func (c AbuseDefense) bucket() RateLimit {
 	config := RateLimit{
-		Algorithm: "token_bucket", Keys: KeyList{"client_ip"}, MaxKeys: c.MaxKeys, Store: c.Store,
+		Algorithm: "token_bucket", Keys: KeyList{"client_ip"}, MaxKeys: c.MaxKeys, Store: c.Store, Action: c.Action,
 	}
 	if c.Rate.Events > 0 {
 		config.Rate, config.Burst = c.Rate, c.Burst
@@ -100,7 +102,7 @@ func (c AbuseDefense) bucket() RateLimit {
 }
 
 func (c AbuseDefense) build(e *Engine, p *Policy) (err error) {
-	p.configured.mode = cmp.Or(c.Mode, ModeLogOnly)
+	p.configured.Mode = cmp.Or(c.Mode, ModeLogOnly)
 	if p.configured.denyChecks, err = c.denyChecks(); err != nil {
 		return err
 	}
@@ -109,7 +111,7 @@ func (c AbuseDefense) build(e *Engine, p *Policy) (err error) {
 		p.abuse.honeypot = &Attribute{Kind: AttributeHoneypot, Name: c.Honeypot, MaxBody: defaultMaxBody}
 	}
 	err = c.bucket().build(e, p)
-	p.rules, p.action = p.abuse, cmp.Or(c.Action, ActionReject)
+	p.rules = p.abuse
 	return err
 }
 
@@ -136,26 +138,26 @@ func (s *denyChecks) readsAgent() bool { return len(s.agents) > 0 || s.requireAg
 
 func (s *denyChecks) objection(ev *Event) Reason {
 	if s.networks.Lookup(ev.Client) != 0 {
-		return ReasonDenyCIDR
+		return verdict.ReasonDenyCIDR
 	}
 	if !s.readsAgent() {
-		return ReasonNone
+		return verdict.ReasonNone
 	}
-	agent, _ := ev.attribute(key.UserAgent) // reading a header cannot fail
+	agent, _ := ev.Read(key.UserAgent) // reading a header cannot fail
 	if s.requireAgent && strings.TrimSpace(agent) == "" {
-		return ReasonMissingUserAgent
+		return verdict.ReasonMissingUserAgent
 	}
 	if len(s.agents) == 0 {
-		return ReasonNone
+		return verdict.ReasonNone
 	}
 	var scratch [256]byte
 	lowered := appendLower(scratch[:0], agent)
 	for _, part := range s.agents {
 		if bytes.Contains(lowered, part) {
-			return ReasonDenyUserAgent
+			return verdict.ReasonDenyUserAgent
 		}
 	}
-	return ReasonNone
+	return verdict.ReasonNone
 }
 
 // appendLower is [strings.ToLower] without an allocation for ASCII.
@@ -180,36 +182,26 @@ type abuseDefense struct {
 }
 
 func (a *abuseDefense) judge(ev *Event, settings *tuning, dryRun bool, d *Decision) {
-	p := d.Policy
-	if p.recent != nil && !dryRun {
-		navigation := p.challenge != nil && browser.IsNavigation(ev.Attributes)
-		replay.RecordWithTexts(p.recent, recent.Entry{Time: ev.Time, Client: ev.Client, Navigation: navigation}, ev.Attributes)
+	p := a.policy
+	if log := p.limiter.Log(); log != nil && !dryRun {
+		navigation := p.Challenges() && browser.IsNavigation(ev.Attributes)
+		replay.RecordWithTexts(log, recent.Entry{Time: ev.Time, Client: ev.Client, Navigation: navigation}, ev.Attributes)
 	}
-	if p.exempt.admits(ev) {
-		d.Result = Exempt
+	if p.exempt.Admits(ev) {
+		d.Result = verdict.Exempt
 		return
 	}
 
-	var charges [1]limit.Charge
-	if reason := settings.denyChecks.objection(ev); reason != ReasonNone {
-		d.object(reason, settings.mode)
-		d.liftForPass(ev, settings.mode, dryRun)
-	} else if p.limiter.prepare(ev, settings, 0, dryRun, d, &charges[0]) == toCharge {
-		if !dryRun {
-			limit.Take(ev.Time, charges[:])
-		} else if limit.Peek(ev.Time, &charges[0]) != nil {
-			charges[0].FailedOpen = true
-		}
-		p.limiter.conclude(&charges[0], d)
-		if !dryRun {
-			p.limiter.report(ev, &charges[0], d)
-		}
+	if reason := settings.denyChecks.objection(ev); reason != verdict.ReasonNone {
+		d.Object(reason, settings.Mode)
+		p.liftForPass(ev, settings.Mode, dryRun, d)
+	} else {
+		p.limiter.TakeAlone(ev, &settings.Terms, dryRun, d)
 	}
-
 	// Last, so that a flood is refused before its bodies are read.
 	if a.honeypot != nil && !d.Objected() {
-		if filled, _ := ev.attribute(a.honeypot); filled != "" { // a body that cannot be inspected passes
-			d.object(ReasonHoneypot, settings.mode)
+		if filled, _ := ev.Read(a.honeypot); filled != "" { // a body that cannot be inspected passes
+			d.Object(verdict.ReasonHoneypot, settings.Mode)
 		}
 	}
 }
@@ -244,7 +236,7 @@ func (a *abuseDefense) tune(t *tuning) (err error) {
 	}
 	config.Burst = cmp.Or(t.changes.Burst, config.Burst)
 	bucket := config.bucket()
-	t.quota = bucket.quota(bucket.Rate, 0)
+	t.Quota = new(limiter.Rates{Written: limiter.TokenBucket}).Quota(bucket.Rate, bucket.Burst)
 	return err
 }
 
@@ -268,25 +260,25 @@ func (a *abuseDefense) explain(q control.Question, t *tuning, d *Decision, v *ap
 		t = new(*t)
 		t.denyChecks = &denyChecks{networks: t.denyChecks.networks}
 		defer func() {
-			if !d.Objected() && d.Result != FailOpen && !a.policy.exempt.covers(q.Address) {
+			if !d.Objected() && d.Result != FailOpen && !a.policy.exempt.Covers(q.Address) {
 				v.Result, v.Needs, v.Note = api.VerdictUnknown, "header:User-Agent", missing
 			}
 		}()
 	}
-	a.policy.judge(eventOf(answers), t, true, d)
+	a.policy.judge(limiter.EventOf(answers), t, true, d)
 	switch effective := a.settings(t); d.Reason {
-	case ReasonDenyCIDR:
+	case verdict.ReasonDenyCIDR:
 		denies := func(entry string) bool { return control.CoversAddress(entry, q.Address) }
 		v.Rule = "deny_cidr " + firstEntry(effective.DenyCIDR, denies) + overridden(t.changes.DenyCIDR != nil)
-	case ReasonDenyUserAgent:
+	case verdict.ReasonDenyUserAgent:
 		denies := func(part string) bool { return strings.Contains(strings.ToLower(agent), strings.ToLower(part)) }
 		v.Rule = "deny_user_agent " + firstEntry(effective.DenyUserAgent, denies) + overridden(t.changes.DenyUserAgent != nil)
-	case ReasonMissingUserAgent:
+	case verdict.ReasonMissingUserAgent:
 		v.Rule = "require_user_agent" + overridden(t.changes.RequireUserAgent != nil)
-	case ReasonHoneypot:
+	case verdict.ReasonHoneypot:
 		v.Rule = "honeypot " + a.honeypot.Name
 	default:
-		v.Rule = a.policy.limiter.rule(t, d.Quota)
+		v.Rule = a.policy.limiter.Spell(&t.Terms, setsQuota(t.changes), limit.Quota{})
 	}
 }
 

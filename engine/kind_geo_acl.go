@@ -15,8 +15,10 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/geo"
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 const (
@@ -113,7 +115,6 @@ func (c GeoACL) build(e *Engine, p *Policy) error {
 		places:           places,
 		allowListed:      isAllowList,
 		allowUnknown:     c.Unknown == "allow" || c.Unknown == "" && !isAllowList,
-		placeholders:     c.Placeholders,
 		wantsPlace:       c.Placeholders || places.Needs()&^geo.FieldASN != 0,
 		wantsSubdivision: places.Needs()&geo.FieldSubdivision != 0 && len(c.Locator) > 1,
 		wantsASN:         c.Placeholders || places.Needs()&geo.FieldASN != 0,
@@ -137,15 +138,15 @@ func (c GeoACL) build(e *Engine, p *Policy) error {
 	}
 
 	if isAllowList && len(c.Exempt) == 0 && c.Unknown == "" {
-		p.log.Warn("this allow list refuses private clients such as health checks, which have no location: add `exempt private`, or set `unknown`")
+		p.Log.Warn("this allow list refuses private clients such as health checks, which have no location: add `exempt private`, or set `unknown`")
 	}
 	if c.Status == http.StatusUnavailableForLegalReasons && !c.namesBlocker() {
-		p.log.Warn(`status 451 should say who blocks (RFC 7725): add header Link "<https://...>; rel=\"blocked-by\""`)
+		p.Log.Warn(`status 451 should say who blocks (RFC 7725): add header Link "<https://...>; rel=\"blocked-by\""`)
 	}
 	message := cmp.Or(c.Message, defaultGeoMessage)
-	p.denied.Message, p.denied.Body = message, message+"\n"
-	p.action = cmp.Or(c.Action, ActionReject)
-	p.places, p.rules = list, list
+	p.Denied.Message, p.Denied.Body = message, message+"\n"
+	p.Action = cmp.Or(c.Action, ActionReject)
+	p.places, p.rules, p.SharesLocation = list, list, c.Placeholders
 	return nil
 }
 
@@ -197,7 +198,7 @@ func editionWith(fields geo.Fields) string {
 var blockedBy = regexp.MustCompile(`(?i);\s*rel\s*=\s*("[^"]*)?blocked-by`)
 
 func (c GeoACL) namesBlocker() bool {
-	return slices.ContainsFunc(c.shape(Refusal{}).Header.Values("Link"), blockedBy.MatchString)
+	return slices.ContainsFunc(c.shape(verdict.Refusal{}).Header.Values("Link"), blockedBy.MatchString)
 }
 
 // placeList is a compiled geo_acl.
@@ -206,24 +207,23 @@ type placeList struct {
 	places                    *geo.Places
 	locators                  []*locator
 	allowListed, allowUnknown bool
-	placeholders              bool
 	wantsPlace, wantsASN      bool
 	wantsSubdivision          bool
 }
 
 func (l *placeList) judge(ev *Event, mode Mode, dryRun bool, d *Decision) {
-	if d.Policy.exempt.admits(ev) {
-		d.Result = Exempt
+	if l.policy.exempt.Admits(ev) {
+		d.Result = verdict.Exempt
 		return
 	}
 	d.Location = l.locate(ev, dryRun)
 	switch membership := l.places.Find(d.Location); {
 	case membership == geo.Unknown:
 		if !l.allowUnknown {
-			d.object(ReasonLocationUnknown, mode)
+			d.Object(verdict.ReasonLocationUnknown, mode)
 		}
 	case (membership == geo.Listed) != l.allowListed:
-		d.object(ReasonLocationDenied, mode)
+		d.Object(verdict.ReasonLocationDenied, mode)
 	}
 }
 
@@ -254,10 +254,6 @@ func (l *placeList) locate(ev *Event, dryRun bool) Location {
 	return place.WithASN(asn)
 }
 
-// SharesLocation reports whether the policy wants its placeholders set on
-// allowed events too.
-func (p *Policy) SharesLocation() bool { return p.places != nil && p.places.placeholders }
-
 // TrustsHeaders reports whether the policy reads a header locator.
 func (p *Policy) TrustsHeaders() bool {
 	return p.places != nil && slices.ContainsFunc(p.places.locators, func(l *locator) bool { return l.headers != nil })
@@ -272,7 +268,7 @@ func (l *placeList) fits(at Placement) error {
 
 func (l *placeList) explain(q control.Question, t *tuning, d *Decision, v *api.Verdict) {
 	answers := q.Answers(nil)
-	l.policy.judge(eventOf(answers), t, true, d)
+	l.policy.judge(limiter.EventOf(answers), t, true, d)
 	v.Rule = l.rule(d.Location)
 	if l.places.Find(d.Location) != geo.Unknown {
 		return

@@ -15,7 +15,9 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/fetch"
 	"github.com/caddyguard/caddy-guard/engine/internal/forwarded"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 var ipACLKind = kindRow{
@@ -256,12 +258,13 @@ func (c IPACL) build(e *Engine, p *Policy) error {
 			}
 		}
 	}
-	list, err := ipacl.New(e.files, p.log, options)
+	list, err := ipacl.New(e.files, p.Log, options)
 	if err != nil {
 		return err
 	}
-	p.action = cmp.Or(c.Action, ActionReject)
+	p.Action = cmp.Or(c.Action, ActionReject)
 	p.addresses = &addressList{listRules: listRules{p}, list: list, byPeer: c.Source == "peer", byRemote: c.Source == "remote_ip", defaultAllow: options.DefaultAllow}
+	p.addresses.favours = slices.ContainsFunc(options.Rules, func(rule ipacl.Rule) bool { return rule.Allow })
 	p.rules = p.addresses
 	return nil
 }
@@ -274,6 +277,8 @@ type addressList struct {
 	byPeer       bool
 	byRemote     bool
 	defaultAllow bool
+	// favours is false for a list that only denies, which owes no client anything for its address.
+	favours bool
 }
 
 var remoteAttribute = &Attribute{Kind: AttributeRemoteAddress}
@@ -284,7 +289,7 @@ func (l *addressList) addressOf(ev *Event) netip.Addr {
 	case l.byPeer:
 		return ev.Peer
 	case l.byRemote:
-		remote, _ := ev.attribute(remoteAttribute) // without one, the list denies
+		remote, _ := ev.Read(remoteAttribute) // without one, the list denies
 		return ParseAddress(remote)
 	}
 	return ev.Client
@@ -299,16 +304,15 @@ func (l *addressList) judgeAddress(address netip.Addr, ev *Event, mode Mode, d *
 	lends := func(passes func(netip.Addr) bool) bool {
 		return !l.byPeer && !l.byRemote && !forwarded.AllPass(address, ev.Attributes, passes)
 	}
-	switch exempt := &d.Policy.exempt; {
+	switch exempt := &l.policy.exempt; {
 	case !address.IsValid():
-		d.object(ReasonInvalidAddress, mode)
-	case exempt.covers(address) && !lends(exempt.covers):
-		d.Result = Exempt
+		d.Object(verdict.ReasonInvalidAddress, mode)
+	case exempt.Covers(address) && !lends(exempt.Covers):
+		d.Result = verdict.Exempt
 	case !l.list.Allows(address):
-		d.object(ReasonAddressDenied, mode)
-	// A default that allows lets in anyone, and owes nothing to the address.
-	case lends(func(other netip.Addr) bool { return l.list.Allows(other) || exempt.covers(other) }) && l.list.Explain(address).Entry != "":
-		d.object(ReasonAddressDenied, mode)
+		d.Object(verdict.ReasonAddressDenied, mode)
+	case l.favours && lends(func(other netip.Addr) bool { return l.list.Allows(other) || exempt.Covers(other) }):
+		d.Object(verdict.ReasonAddressDenied, mode)
 	}
 }
 
@@ -330,8 +334,8 @@ func (l *addressList) explain(q control.Question, t *tuning, d *Decision, v *api
 		v.Note = "it judges the address that the connection comes from, which may be a proxy's: give --peer <address>"
 		return
 	}
-	l.judgeAddress(address, eventOf(q.Answers(nil)), t.mode, d)
-	d.liftForPass(eventOf(q.Answers(nil)), t.mode, true)
+	l.judgeAddress(address, limiter.EventOf(q.Answers(nil)), t.Mode, d)
+	l.policy.liftForPass(limiter.EventOf(q.Answers(nil)), t.Mode, true, d)
 	match := l.list.Explain(address)
 	verb := "deny"
 	if match.Allowed {
@@ -340,7 +344,7 @@ func (l *addressList) explain(q control.Question, t *tuning, d *Decision, v *api
 	if v.Rule = verb + " " + match.Entry; match.Entry == "" {
 		v.Rule = "default " + verb
 	}
-	if match.Allowed && d.Reason == ReasonAddressDenied && d.Result != Passed {
+	if match.Allowed && d.Reason == verdict.ReasonAddressDenied && d.Result != Passed {
 		v.Note = "it forwards for an address that the list denies: if it is your proxy, add it to trusted_proxies"
 	}
 	if match.File != "" {

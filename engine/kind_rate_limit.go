@@ -4,22 +4,27 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/bans"
+	"github.com/caddyguard/caddy-guard/engine/internal/calendar"
+	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/engine/internal/distinct"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
-	"github.com/caddyguard/caddy-guard/engine/internal/replay"
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
+	"github.com/caddyguard/caddy-guard/engine/internal/pool"
+	"github.com/caddyguard/caddy-guard/engine/internal/recent"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 	"github.com/caddyguard/caddy-guard/engine/internal/statuses"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 const (
-	defaultMaxKeys = 100_000
-	mostKeys       = 50_000_000
 	defaultMaxBody = 64 << 10
 	mostBody       = 64 << 20
 )
@@ -39,16 +44,6 @@ const (
 	UnitConnections Unit = "connections"
 	UnitSessions    Unit = "sessions"
 	UnitDatagrams   Unit = "datagrams"
-)
-
-// HeaderStyle is the set of response headers that tell a client its quota.
-type HeaderStyle string
-
-// The styles.
-const (
-	HeadersNone   HeaderStyle = "none"
-	HeadersIETF   HeaderStyle = "ietf"
-	HeadersLegacy HeaderStyle = "legacy"
 )
 
 // RateLimit limits the rate and the concurrency of events for each key.
@@ -85,7 +80,7 @@ type RateLimit struct {
 	// X-Guard-Rate-Limited, "challenge", or on layer4 "close".
 	Action Action `json:"action,omitempty"`
 	// "none" (the default), "ietf" or "legacy".
-	PolicyHeaders HeaderStyle `json:"policy_headers,omitempty"`
+	PolicyHeaders verdict.HeaderStyle `json:"policy_headers,omitempty"`
 	// "requests", "connections", "sessions" or "datagrams". Unset, an event
 	// is whichever of the first three the transport carries.
 	Unit Unit `json:"unit,omitempty"`
@@ -133,10 +128,20 @@ type RateLimit struct {
 	OnStoreError string `json:"on_store_error,omitempty"`
 }
 
+// Tier gives some values of an attribute their own rate.
+type Tier struct {
+	// The attribute, spelled as in a key.
+	Attribute string `json:"attribute"`
+	// A rate, or "unlimited", for each value. Others get the base rate.
+	Rates map[string]string `json:"rates"`
+	// The size of the token bucket for a value. The default is the base burst.
+	Bursts map[string]int64 `json:"bursts,omitempty"`
+}
+
 var (
 	algorithms = map[string]limit.Algorithm{
 		"sliding_window": limit.SlidingWindow, "token_bucket": limit.TokenBucket, "sliding_log": limit.SlidingLog,
-		fixedWindow: limit.FixedWindow,
+		limiter.FixedWindow: limit.FixedWindow,
 	}
 	whenFull     = map[string]limit.WhenFull{"allow": limit.PassUncounted, "reject": limit.RefuseNew, "evict": limit.Evict}
 	onStoreError = map[string]limit.OnStoreError{"allow": limit.FailOpen, "local": limit.FailLocal, "deny": limit.FailClosed}
@@ -161,12 +166,12 @@ func (d RateLimitDirective) IsEmpty() bool {
 }
 
 // priceBesideNames is the price that a directive sets for the limiters it names.
-func priceBesideNames(d Directive) (price, error) {
+func priceBesideNames(d Directive) (limiter.Price, error) {
 	_, options, inline := d.parts()
-	if limiter, ok := options.(RateLimit); ok && !inline {
-		return limiter.price()
+	if c, ok := options.(RateLimit); ok && !inline {
+		return limiter.ParsePrice(c.Cost, c.Estimate, c.CostFrom)
 	}
-	return price{}, nil
+	return limiter.Price{}, nil
 }
 
 // peeks reports a directive that only looks at the limiters that it names.
@@ -193,20 +198,19 @@ func (c RateLimit) nameParts() []string {
 	return parts
 }
 
-// defaultWindow is what messages call the algorithm that has no name to write.
-const defaultWindow = "the default window"
-
 func (c RateLimit) algorithm() string {
 	if c.Algorithm == "" && c.Burst > 0 {
 		return "token_bucket"
 	}
 	if c.Algorithm == "" && c.namesCalendarWindow() {
-		return fixedWindow
+		return limiter.FixedWindow
 	}
-	return cmp.Or(c.Algorithm, defaultWindow)
+	return cmp.Or(c.Algorithm, limiter.DefaultWindow)
 }
 
-func (c RateLimit) sendsQuota() bool { return c.PolicyHeaders != "" && c.PolicyHeaders != HeadersNone }
+func (c RateLimit) sendsQuota() bool {
+	return c.PolicyHeaders != "" && c.PolicyHeaders != verdict.HeadersNone
+}
 
 // countsBy returns the algorithm that keeps the counts, and its name among the
 // limiter's keys in a store. Those names are part of the store's layout: the
@@ -215,7 +219,7 @@ func (c RateLimit) sendsQuota() bool { return c.PolicyHeaders != "" && c.PolicyH
 // or the two would differ while an override raises it.
 func (c RateLimit) countsBy() (algorithm limit.Algorithm, storedAs string) {
 	switch written := c.algorithm(); {
-	case written != defaultWindow:
+	case written != limiter.DefaultWindow:
 		return algorithms[written], written
 	case c.Rate.Events == 1 && c.Tier == nil && !c.keepsWindows():
 		return limit.TokenBucket, "token_bucket"
@@ -223,208 +227,182 @@ func (c RateLimit) countsBy() (algorithm limit.Algorithm, storedAs string) {
 	return limit.PacedWindow, "sliding_window"
 }
 
-// quota is a rate under this limiter's algorithm; burst may be unset.
-func (c RateLimit) quota(rate Rate, burst int64) limit.Quota {
-	quota := limit.Quota{Events: rate.Events, Window: rate.Window}
-	if c.algorithm() == "token_bucket" {
-		quota.Burst = cmp.Or(burst, c.Burst, rate.Events)
-	}
-	return quota
-}
-
-// Check finds the mistakes that show wherever the limiter is attached.
-func (c RateLimit) Check() error {
-	if err := firstError(
-		c.check(),
-		oneOf("algorithm", c.Algorithm, slices.Sorted(maps.Keys(algorithms))...),
-		oneOf("missing_key", c.MissingKey, "client_ip", "exempt", "shared"),
-		oneOf("max_keys_action", c.MaxKeysAction, slices.Sorted(maps.Keys(whenFull))...),
-		oneOf("action", c.Action, ActionReject, ActionCount, ActionClose, ActionChallenge),
-		oneOf("policy_headers", c.PolicyHeaders, HeadersNone, HeadersIETF, HeadersLegacy),
-		oneOf("unit", c.Unit, UnitRequests, UnitConnections, UnitSessions, UnitDatagrams),
-		oneOf("on_store_error", c.OnStoreError, slices.Sorted(maps.Keys(onStoreError))...),
-		between("burst", c.Burst, 1, limit.MaxEvents),
-		between("ipv4_prefix", c.IPv4Prefix, 1, 32),
-		between("ipv6_prefix", c.IPv6Prefix, 1, 128),
-		between("max_keys", c.MaxKeys, 1, mostKeys),
-		between("concurrent", c.Concurrent, 1, limit.MaxEvents),
-		between("max_body", c.MaxBody, 1, mostBody),
-		c.checkCombinations(),
-		c.checkWait(),
-	); err != nil {
-		return err
-	}
-	if c.Keys == nil {
-		return optionError("keys", `it is missing: write "keys": ["client_ip"] to limit each client, or "keys": [] for one count that everyone shares`)
-	}
-	compiled, err := c.compile()
-	if err != nil {
-		return err
-	}
-	if c.MissingKey != "client_ip" && !slices.ContainsFunc(compiled.keys.Attributes(), func(a Attribute) bool { return a.Kind == AttributeClientIP }) {
-		const unused = "it applies to the client_ip attribute, which the key does not have: add client_ip to the key, or remove it"
-		if c.IPv4Prefix != 0 {
-			return optionError("ipv4_prefix", unused)
-		}
-		if c.IPv6Prefix != 0 {
-			return optionError("ipv6_prefix", unused)
-		}
-	}
-	if c.MaxBody != 0 && !slices.ContainsFunc(compiled.attributes(), func(a Attribute) bool { return key.ReadsBody(&a) }) {
-		return optionError("max_body", "it applies to form: and json: attributes, and there is none: use Caddy's request_body to limit bodies")
-	}
-	return firstError(c.checkBan(&compiled.keys), compiled.checkPrice(compiled.price, c.quota(c.Rate, 0)))
-}
-
-func (c RateLimit) checkCombinations() error {
-	if c.Rate == (Rate{}) {
-		if c.Concurrent == 0 {
-			return optionError("rate", "the limiter limits nothing: give it a rate such as 100/m, or `concurrent <n>`")
-		}
-		for _, option := range []struct {
-			name string
-			set  bool
-		}{
-			{"algorithm", c.Algorithm != ""}, {"burst", c.Burst != 0}, {"cost", c.Cost != 0},
-			{"count_status", len(c.CountStatus) > 0}, {"ban", c.Ban != 0}, {"tier", c.Tier != nil},
-			{"policy_headers", c.sendsQuota()}, {"timezone", c.Timezone != ""}, {"rate_from", c.RateFrom != ""}, {"persist", c.Persist != nil}, {"distinct", c.Distinct != ""},
-		} {
-			if option.set {
-				return optionError(option.name, "it needs a rate: add one such as `rate 100/m`")
+// namesCalendarWindow reports a rate per week or month, a tier's included.
+func (c RateLimit) namesCalendarWindow() bool {
+	if c.Tier != nil {
+		for _, text := range c.Tier.Rates {
+			if rate, _ := ParseRate(text); calendar.IsNamed(rate.Window) { // compileTiers reports the error
+				return true
 			}
 		}
-	} else if c.Rate.Events == 0 && c.Ban == 0 {
-		return optionError("rate", "a rate of 0 admits no one: add `ban` to make it a trap, use `ip_acl deny all` to refuse everyone, or `mode off` to limit no one")
 	}
-	switch {
-	case c.Burst != 0 && c.algorithm() != "token_bucket":
-		return optionError("burst", "it is the size of a token bucket, not of "+c.Algorithm+": remove burst or algorithm")
-	case c.Ban != 0 && c.Action == ActionCount:
-		return optionError("ban", "action count refuses no one, so it cannot ban: remove one of them")
-	case c.Ban != 0 && c.Action == ActionChallenge:
-		return optionError("ban", "no pass lifts a ban, so nobody would get a challenge: put the ban on a second limiter with a higher rate")
-	case c.OnStoreError != "" && c.Store == "":
-		return optionError("on_store_error", "there is no store: add `store <name>`, or remove it")
-	case c.sendsQuota() && c.Unit != "" && c.Unit != UnitRequests:
-		return optionError("policy_headers", "`unit "+string(c.Unit)+"` has no response to carry them: remove one of the two")
-	case c.Unit == UnitDatagrams && c.Store != "":
-		return optionError("store", "a round trip for each datagram is too slow: remove the store, or use `unit sessions`")
-	case c.Unit == UnitDatagrams && c.Concurrent != 0:
-		return optionError("concurrent", "datagrams are never in flight: cap flows in a second limiter with `unit sessions`")
-	}
-	return nil
+	return calendar.IsNamed(c.Rate.Window)
 }
 
-// compile parses the options into a limiter that has no state yet.
-func (c RateLimit) compile() (*limiter, error) {
+func (c RateLimit) persists() bool {
+	if c.Persist != nil {
+		return *c.Persist
+	}
+	return c.algorithm() == limiter.FixedWindow
+}
+
+// outlastsLimit reports whether counts stay when the rate's number changes.
+func (c RateLimit) outlastsLimit() bool { return c.persists() || c.algorithm() == limiter.FixedWindow }
+
+// keepsWindows reports whether a key has a count for each window.
+func (c RateLimit) keepsWindows() bool { return c.outlastsLimit() || c.RateFrom != "" }
+
+// isTrap reports the rate 0/s, which the first event is over.
+func (c RateLimit) isTrap() bool { return c.Rate.Window != 0 && c.Rate.Events == 0 }
+
+func (c RateLimit) banDurations() []Duration { return append([]Duration{c.Ban}, c.LaterBans...) }
+
+// compile parses the options, and returns the base quota beside the rest.
+func (c RateLimit) compile() (rule limiter.Rule, base limit.Quota, err error) {
+	rule = limiter.Rule{
+		ShareMissing: c.MissingKey == "shared", Rates: limiter.Rates{Written: c.algorithm(), Burst: c.Burst}, Ban: c.ban(),
+		KeepsWindows: c.keepsWindows(), Persists: c.persists(), Concurrent: c.Concurrent,
+		MaxKeys: cmp.Or(c.MaxKeys, limiter.DefaultMaxKeys), WhenFull: whenFull[cmp.Or(c.MaxKeysAction, "evict")],
+		Wait: time.Duration(c.Wait), MaxWaiting: cmp.Or(c.MaxWaiting, defaultMaxWaiting),
+		StoreName: c.Store, OnStoreError: onStoreError[cmp.Or(c.OnStoreError, "local")],
+	}
+	if c.sendsQuota() {
+		rule.Headers = c.PolicyHeaders
+	}
+	base = rule.Quota(c.Rate, 0)
+	rule.Algorithm, rule.StoredAs = c.countsBy()
+	rule.Limits = c.limits(base)
+
 	maxBody := cmp.Or(c.MaxBody, defaultMaxBody)
 	prefixes := key.Prefixes{V4: cmp.Or(c.IPv4Prefix, key.UsualPrefixes.V4), V6: cmp.Or(c.IPv6Prefix, key.UsualPrefixes.V6)}
-	keys, err := key.Parse(c.Keys, prefixes, maxBody)
-	if err != nil {
-		return nil, err
+	rule.Keys, err = key.Parse(c.Keys, prefixes, maxBody)
+	rule.Keys.MissingByAddress = len(c.Keys) > 0 && (c.MissingKey == "" || c.MissingKey == "client_ip")
+	if err == nil {
+		rule.Price, err = limiter.ParsePrice(c.Cost, c.Estimate, c.CostFrom)
 	}
-	keys.MissingByAddress = len(c.Keys) > 0 && (c.MissingKey == "" || c.MissingKey == "client_ip")
-	l := &limiter{
-		config:       c,
-		keys:         keys,
-		cost:         cmp.Or(c.Cost, c.Estimate, 1),
-		shareMissing: c.MissingKey == "shared",
+	if err == nil {
+		rule.Counted, err = statuses.Parse(c.CountStatus)
 	}
-	if l.price, err = c.price(); err != nil {
-		return nil, err
+	if err == nil && c.Distinct != "" {
+		rule.Distinct, err = distinct.Parse(c.Distinct, &rule.Keys, maxBody)
 	}
-	if l.counted, err = statuses.Parse(c.CountStatus); err != nil {
-		return nil, err
+	if err == nil {
+		rule.Calendar, err = c.calendar()
 	}
-	if err := c.compileDistinct(l, maxBody); err != nil {
-		return nil, err
+	if err == nil && c.RateFrom != "" {
+		err = rule.ReadRateFrom(c.RateFrom)
 	}
-	if err := firstError(c.compileCalendar(l), c.compileRateFrom(l)); err != nil {
-		return nil, err
+	if err == nil && c.Tier != nil {
+		err = rule.ReadTiers(c.Tier.Attribute, c.Tier.Rates, c.Tier.Bursts, maxBody)
 	}
-	if c.Tier != nil {
-		err = c.compileTiers(l, maxBody)
+	return rule, base, err
+}
+
+// limits is the part of the counts' identity that the rate gives. It is stored, so it must not change.
+func (c RateLimit) limits(base limit.Quota) string {
+	switch {
+	case c.outlastsLimit():
+		return "per " + setting.Per(c.Rate)
+	case c.keepsWindows():
+		return fmt.Sprintf("%s %d in each window", c.Rate, base.Burst)
 	}
-	return l, err
+	return fmt.Sprintf("%s %d", c.Rate, base.Burst)
+}
+
+func (c RateLimit) calendar() (*calendar.Calendar, error) {
+	switch algorithm := c.algorithm(); {
+	case algorithm == limiter.FixedWindow:
+		zone, err := calendar.In(c.Timezone)
+		if err != nil {
+			return nil, setting.BadValue("timezone", c.Timezone, err)
+		}
+		return zone, nil
+	case c.Timezone != "":
+		return nil, optionError("timezone", "it places a calendar's boundaries, and "+algorithm+" has none: add `algorithm fixed_window`, or remove it")
+	}
+	return nil, limiter.CheckWindow(c.Rate, c.algorithm())
+}
+
+func (c RateLimit) ban() *limiter.Ban {
+	if c.Ban == 0 {
+		return nil
+	}
+	// Offences are remembered for longer where the next ban depends on them.
+	ban := &limiter.Ban{Everywhere: c.BanEverywhere, Trap: c.isTrap(), Terms: bans.Terms{Forget: setting.Day}}
+	if len(c.LaterBans) > 0 {
+		ban.Forget = 7 * setting.Day
+	}
+	ban.Forget = cmp.Or(time.Duration(c.Forget), ban.Forget)
+	for _, d := range c.banDurations() {
+		ban.Durations = append(ban.Durations, time.Duration(d))
+	}
+	return ban
 }
 
 func (c RateLimit) build(e *Engine, p *Policy) error {
-	compiled, err := c.compile()
+	rule, base, err := c.compile()
 	if err != nil {
 		return err
 	}
-	p.action = cmp.Or(c.Action, ActionReject)
-	p.configured.quota = c.quota(c.Rate, 0)
-	limits := fmt.Sprintf("%s %d", c.Rate, p.configured.quota.Burst)
-	if c.outlastsLimit() {
-		limits = "per " + setting.Per(c.Rate)
-	} else if c.keepsWindows() {
-		limits += " in each window"
+	p.Action, p.configured.Quota = cmp.Or(c.Action, ActionReject), base
+	return e.openLimiter(p, rule)
+}
+
+// openLimiter gives a policy the limiter that counts for it.
+func (e *Engine) openLimiter(p *Policy, rule limiter.Rule) error {
+	host := limiter.Host{
+		Policy: &p.Author, Exempt: &p.exempt, Overrides: p.inForce, Leases: e.leases, Passes: e.challenges,
+		Storage: e.storage, OnCrossing: e.host.OnCrossing, Exiting: e.host.Exiting,
 	}
-	if err := compiled.open(e, p, limits); err != nil {
-		return err
+	if rule.StoreName != "" {
+		store, err := e.storeNamed(rule.StoreName)
+		if err != nil {
+			return err
+		}
+		if !e.rehearses {
+			host.Store = store
+		}
 	}
-	compiled.openWindows()
+	if rule.Ban != nil {
+		host.Bans = e.bansOf(p)
+	}
+	if e.ringSize != SizeOff && !p.judgesConnections() {
+		host.Recent = pool.Memory(e.leases, "recent", fmt.Sprint(int64(e.ringSize)), func() *recent.Ring { return recent.NewRing(int64(e.ringSize)) })
+	}
+	p.FailsOpen, p.Prefixes, p.Calendar = true, rule.Keys.Prefixes, rule.Calendar
+	p.limiter, p.rules = limiter.Open(rule, host, &p.configured.Terms), limiterRules{p}
 	return nil
 }
 
-func (l *limiter) fits(at Placement) error {
-	if l.policy.action == ActionClose && at.Plane == PlaneHTTP {
+// limiterRules are those of a rate_limit or a zone.
+type limiterRules struct{ policy *Policy }
+
+func (r limiterRules) fits(at Placement) error {
+	if r.policy.Action == ActionClose && at.Plane == PlaneHTTP {
 		return errors.New("`action close` is for layer4: use reject on HTTP")
 	}
-	return firstError(at.fitsUnit(l.policy), at.fitsLimiter(l))
+	return firstError(at.fitsUnit(r.policy), at.fitsLimiter(r.policy))
 }
 
-func (l *limiter) tune(t *tuning) error {
+func (r limiterRules) tune(t *tuning) error {
 	if err := refuseDenyChecks(KindRateLimit, t.changes); err != nil || !setsQuota(t.changes) {
 		return err
 	}
-	if algorithm := l.config.algorithm(); t.changes.Burst != 0 && algorithm != "token_bucket" {
-		return optionError("burst", "it is the size of a token bucket, not of "+algorithm+": leave it out")
-	}
 	rate, err := t.changedRate()
-	if err != nil {
-		return err
+	if err == nil {
+		t.Quota, err = r.policy.limiter.BaseQuota(rate, t.changes.Burst)
 	}
-	if rate.Events == 0 {
-		return optionError("rate", "a rate of 0 admits no one: use `ban` to refuse clients, or `mode` with off to limit no one")
-	}
-	if err := checkWindow(rate, l.config.algorithm()); err != nil {
-		return err
-	}
-	t.quota = l.config.quota(rate, t.changes.Burst)
-	return l.checkCost(max(l.cost, l.policy.largestCost), t.quota)
+	return err
 }
 
-func (*limiter) settings(t *tuning) api.Settings { return t.modeAndQuota() }
+func (limiterRules) settings(t *tuning) api.Settings { return t.modeAndQuota() }
 
-const concurrencyUnrecorded = "`concurrent` depends on how long requests take under the limit, which a log does not show"
-
-func (l *limiter) unrecorded(ev *Event) string {
-	if l.policy.configured.quota.Window == 0 {
-		return concurrencyUnrecorded
-	}
-	_, _, err := l.keys.Of(ev.Client, ev.Attributes)
-	if why, ok := errors.AsType[UnrecordedError](err); ok {
-		return string(why)
-	}
-	if l.distinct != nil {
-		_, _, err := l.distinct.Attribute.Of(ev.Client, ev.Attributes)
-		if why, ok := errors.AsType[UnrecordedError](err); ok {
-			return string(why)
-		}
-	}
-	return cmp.Or(replay.WhyUnrecorded(ev.Attributes, l.rateFrom), replay.WhyUnrecorded(ev.Attributes, l.tierAttribute))
+func (r limiterRules) explain(q control.Question, t *tuning, d *Decision, v *api.Verdict) {
+	r.policy.limiter.Explain(q, &t.Terms, setsQuota(t.changes), d, v)
 }
 
-func (l *limiter) unchecked(_ *Event, outcome Outcome) string {
-	switch {
-	case l.config.Concurrent > 0:
-		return "only its rate was checked: " + concurrencyUnrecorded
-	case l.metered:
-		return "a cost from the answer is not recorded, so such a request was charged its estimate"
-	case outcome.Refused && l.counted != nil:
-		return "count_status needs the site's answer, and the request was refused before the site gave one"
-	}
-	return ""
+func (r limiterRules) unrecorded(ev *Event) string { return r.policy.limiter.Unrecorded(ev) }
+
+func (r limiterRules) unchecked(_ *Event, outcome Outcome) string {
+	return r.policy.limiter.Unchecked(outcome.Refused)
 }

@@ -3,8 +3,6 @@ package engine
 import (
 	"testing"
 	"time"
-
-	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
 func TestAFloodIsOneCrossingHoweverSmallTheLimit(t *testing.T) {
@@ -34,16 +32,6 @@ func TestAFloodIsOneCrossingHoweverSmallTheLimit(t *testing.T) {
 			if crossings != flood*perFlood {
 				t.Errorf("%s: %d crossings after flood %d, want %d", options, crossings, flood, flood*perFlood)
 			}
-		}
-	}
-}
-
-func TestRelapsesAreBounded(t *testing.T) {
-	var r relapses
-	for i := range uint64(3 * mostRelapses) {
-		charge := limit.Charge{Limiter: new(limit.Limiter), Key: limit.Key{Lo: i}, Quota: limit.Quota{Events: 1, Window: time.Hour}, Cost: 1}
-		if r.note(0, &charge) || !r.note(1, &charge) || len(r.quietUntil) > mostRelapses {
-			t.Fatalf("key %d is misjudged, or one of too many: %d", i, len(r.quietUntil))
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/internal/fetch"
 	"github.com/caddyguard/caddy-guard/engine/internal/geo"
+	"github.com/caddyguard/caddy-guard/engine/internal/pool"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 	"github.com/caddyguard/caddy-guard/engine/internal/source"
 )
@@ -161,7 +162,7 @@ func (e *Engine) addLocator(name string, config GeoLocator) error {
 	if err != nil {
 		return config.Origin.Wrap(fmt.Sprintf("geo_locator %q", name), err)
 	}
-	built.lookups = acquireZero[lookupCounts](e, "lookups", name)
+	built.lookups = pool.Zero[lookupCounts](e.leases, "lookups", name)
 	e.locators[name] = built
 	return nil
 }
@@ -225,7 +226,7 @@ func (l *locator) locate(ev *Event, dryRun bool) Location {
 		var values [3]string
 		for i, attribute := range l.headers.attributes {
 			if attribute != nil {
-				values[i], _ = ev.attribute(attribute) // reading a header cannot fail
+				values[i], _ = ev.Read(attribute) // reading a header cannot fail
 			}
 		}
 		found = l.headers.reader.Locate(values[0], values[1], values[2])

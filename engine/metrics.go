@@ -4,6 +4,9 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 // Metrics is a reading of everything that an engine counts. Its size depends
@@ -12,7 +15,7 @@ type Metrics struct {
 	Decisions []DecisionCount
 	Abuse     []AbuseCount
 	Zones     []ZoneCount
-	Limiters  []LimiterLevel
+	Limiters  []limiter.Level
 	Lookups   []LookupCount
 	Sources   []SourceState
 	Stores    []StoreState
@@ -28,8 +31,8 @@ type Metrics struct {
 type DecisionCount struct {
 	Kind   Kind
 	Policy string
-	Plane  Plane
-	Scope  Scope
+	Plane  verdict.Plane
+	Scope  verdict.Scope
 	Result Result
 	Count  uint64
 }
@@ -46,21 +49,6 @@ type AbuseCount struct {
 type ZoneCount struct {
 	Zone               string
 	Requests, Declined uint64
-}
-
-// LimiterLevel is what a limiter holds in this process's memory.
-type LimiterLevel struct {
-	Policy   string
-	Keys     int
-	InFlight int64
-	// Full is set while the condition TableFull applies.
-	Full bool
-	// Unsaved is set while the condition CountsNotSaved applies.
-	Unsaved bool
-	// Costs is nil unless answers report them.
-	Costs *CostCount
-	// Wait is nil without that option.
-	Wait *WaitLevel
 }
 
 // LookupCount counts the answers of a locator.
@@ -86,7 +74,7 @@ type StoreState struct {
 
 // Metrics reads the counters and levels.
 func (e *Engine) Metrics(now time.Time) Metrics {
-	m := Metrics{SecretStored: e.challenges.secretStored()}
+	m := Metrics{SecretStored: e.secretStored()}
 	m.Bans, m.BanTable = e.banMetrics()
 	m.Decisions = e.operator.decisionCounts()
 	for _, p := range e.Policies() {
@@ -95,20 +83,10 @@ func (e *Engine) Metrics(now time.Time) Metrics {
 			m.Abuse = append(m.Abuse, p.abuseCounts()...)
 		}
 		if p.meteredZone {
-			zone := ZoneCount{Zone: p.name, Declined: p.stats.total(Blocked)}
-			for result := range resultCount {
-				zone.Requests += p.stats.total(result)
-			}
-			m.Zones = append(m.Zones, zone)
+			m.Zones = append(m.Zones, ZoneCount{p.Name(), p.tally.Decided(), p.tally.Total(Blocked)})
 		}
 		if p.limiter != nil {
-			level := LimiterLevel{Policy: p.name, Keys: p.limiter.core.Buckets.Len(), Full: p.limiter.tableFull(Now()) != ""}
-			if slots := p.limiter.core.Slots; slots != nil {
-				level.InFlight = slots.InFlight()
-			}
-			level.Unsaved, level.Costs = p.limiter.saved.Problem() != "", p.limiter.costCount()
-			level.Wait = p.limiter.waitLevel()
-			m.Limiters = append(m.Limiters, level)
+			m.Limiters = append(m.Limiters, p.limiter.Level(Now()))
 		}
 	}
 	locators := e.currentLocators()
@@ -122,7 +100,7 @@ func (e *Engine) Metrics(now time.Time) Metrics {
 		})
 	}
 	for _, name := range slices.Sorted(maps.Keys(e.stores)) {
-		m.Stores = append(m.Stores, StoreState{name, e.stores[name].client.Health().Up})
+		m.Stores = append(m.Stores, StoreState{name, e.stores[name].Health().Up})
 	}
 	return m
 }
@@ -131,16 +109,16 @@ func (e *Engine) Metrics(now time.Time) Metrics {
 // an alert sees the first increment.
 func (p *Policy) decisionCounts() []DecisionCount {
 	var counts []DecisionCount
-	for plane := range planeCount {
-		for scope := range scopeCount {
-			for result := range resultCount {
-				count := p.stats.decisions[plane][scope][result].Load()
-				possible := p.limiter != nil || result != Full && result != FailOpen
-				if result == Challenged || result == Passed {
-					possible = p.Challenges() || result == Challenged && p.HonoursPasses()
+	for plane := range verdict.PlaneCount {
+		for scope := range verdict.ScopeCount {
+			for result := range verdict.ResultCount {
+				count := p.tally.At(plane, scope, result)
+				possible := p.limiter != nil || result != verdict.Full && result != FailOpen
+				if result == verdict.Challenged || result == Passed {
+					possible = p.Challenges() || result == verdict.Challenged && p.HonoursPasses()
 				}
 				if count > 0 || p.attached[plane][scope] && possible {
-					counts = append(counts, DecisionCount{p.kind, p.name, plane, scope, result, count})
+					counts = append(counts, DecisionCount{p.Kind(), p.Name(), plane, scope, result, count})
 				}
 			}
 		}
@@ -148,30 +126,20 @@ func (p *Policy) decisionCounts() []DecisionCount {
 	return counts
 }
 
-// total is the policy's count of one result, wherever it is attached.
-func (s *stats) total(result Result) (count uint64) {
-	for plane := range planeCount {
-		for scope := range scopeCount {
-			count += s.decisions[plane][scope][result].Load()
-		}
-	}
-	return count
-}
-
 func (p *Policy) abuseCounts() []AbuseCount {
-	served := p.stats.total(Allowed) + p.stats.total(Exempt) + p.stats.total(Full)
-	counts := []AbuseCount{{p.name, Allowed, ReasonNone, served}}
-	if passed := p.stats.total(Passed); passed > 0 || p.Challenges() {
-		counts = append(counts, AbuseCount{p.name, Passed, ReasonNone, passed})
+	served := p.tally.Total(verdict.Allowed, verdict.Exempt, verdict.Full)
+	counts := []AbuseCount{{p.Name(), verdict.Allowed, verdict.ReasonNone, served}}
+	if passed := p.tally.Total(Passed); passed > 0 || p.Challenges() {
+		counts = append(counts, AbuseCount{p.Name(), Passed, verdict.ReasonNone, passed})
 	}
-	for _, result := range []Result{WouldBlock, Blocked, FailOpen, Challenged} {
-		for reason := range reasonCount {
-			usual := result != FailOpen && ReasonRateLimit <= reason && reason <= ReasonHoneypot
-			if result == Challenged {
-				usual = (&Decision{Policy: p, Reason: reason}).challengeable() && (usual || reason == ReasonUnderLoad)
+	for _, result := range []Result{WouldBlock, Blocked, FailOpen, verdict.Challenged} {
+		for reason := range verdict.ReasonCount {
+			usual := result != FailOpen && verdict.ReasonRateLimit <= reason && reason <= verdict.ReasonHoneypot
+			if result == verdict.Challenged {
+				usual = (&Decision{Policy: &p.Author, Reason: reason}).Challengeable() && (usual || reason == verdict.ReasonUnderLoad)
 			}
-			if count := p.stats.byReason.of(result, reason); count > 0 || usual {
-				counts = append(counts, AbuseCount{p.name, result, reason, count})
+			if count := p.tally.For(result, reason); count > 0 || usual {
+				counts = append(counts, AbuseCount{p.Name(), result, reason, count})
 			}
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 // accepts checks the parts of a directive that are not policies.
@@ -21,10 +23,8 @@ func (at Placement) accepts(a Attachment) error {
 }
 
 func (p *Policy) unit() Unit {
-	if p.limiter == nil {
-		return ""
-	}
-	return p.limiter.config.Unit
+	config, _ := p.config.(RateLimit)
+	return config.Unit
 }
 
 // judgesConnections reports whether an HTTP server applies the policy as it
@@ -65,21 +65,21 @@ func (at Placement) fitsUnit(p *Policy) error {
 	return nil
 }
 
-func (at Placement) hasRequest(l *limiter) bool {
-	return at.Plane == PlaneHTTP && l.config.Unit != UnitConnections
+func (at Placement) hasRequest(p *Policy) bool {
+	return at.Plane == PlaneHTTP && p.unit() != UnitConnections
 }
 
-func (at Placement) fitsLimiter(l *limiter) error {
-	hasRequest := at.hasRequest(l)
+func (at Placement) fitsLimiter(p *Policy) error {
+	l, hasRequest := p.limiter, at.hasRequest(p)
 	switch {
-	case at.Matcher && l.config.Concurrent > 0:
+	case at.Matcher && l.Concurrent > 0:
 		return errors.New("a matcher cannot tell when a connection ends, so it cannot cap `concurrent`: use the rate_limit handler")
-	case !hasRequest && l.wait != nil:
+	case !hasRequest && l.Wait != 0:
 		return errors.New("only HTTP requests can wait: use a limiter without `wait` here")
-	case !hasRequest && l.counted != nil:
+	case !hasRequest && l.Counted != nil:
 		return errors.New("count_status needs an HTTP response, and a connection has none: use a limiter without it")
 	}
-	for _, attribute := range l.attributes() {
+	for _, attribute := range l.Attributes() {
 		switch {
 		case at.Plane == PlaneStream && !readableOn(&attribute, PlaneStream):
 			return fmt.Errorf("layer4 cannot read %s: use client_ip, sni, proxy_tlv:<type> or a layer4 placeholder", attribute.String())
@@ -92,14 +92,14 @@ func (at Placement) fitsLimiter(l *limiter) error {
 	return nil
 }
 
-func readableOn(a *Attribute, plane Plane) bool {
+func readableOn(a *Attribute, plane verdict.Plane) bool {
 	switch a.Kind {
 	case AttributeClientIP:
 		return true
 	case AttributeSNI, AttributeProxyTLV:
 		return plane == PlaneStream
 	case AttributePlaceholder:
-		foreign := [planeCount]string{PlaneHTTP: "l4.", PlaneStream: "http."}[plane]
+		foreign := [verdict.PlaneCount]string{PlaneHTTP: "l4.", PlaneStream: "http."}[plane]
 		return !strings.HasPrefix(a.Name, foreign)
 	}
 	return plane == PlaneHTTP

@@ -3,12 +3,15 @@ package engine
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
-	"net/http"
 	"sync/atomic"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/engine/internal/exempt"
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/peers"
-	"github.com/caddyguard/caddy-guard/engine/internal/recent"
+	"github.com/caddyguard/caddy-guard/engine/internal/pool"
+	"github.com/caddyguard/caddy-guard/engine/internal/tally"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 // Policy is one named rule, compiled: an ip_acl, geo_acl, rate_limit or
@@ -20,57 +23,36 @@ import (
 // it counts is pooled, and outlives the config while its identity is the same.
 type Policy struct {
 	// What every event reads comes first, in few cache lines.
-
 	// tuning is the one in force: configured, or that of an override.
 	tuning atomic.Pointer[tuning]
-	stats  *stats
+	tally  *tally.Tally
 	// The request path reaches rules through one of these; an abuse_defense has a limiter too.
 	addresses *addressList
 	places    *placeList
-	limiter   *limiter
+	limiter   *limiter.Limiter
 	abuse     *abuseDefense
-	// challenge is set if the action is "challenge".
-	challenge *challenging
 	// survey is set for a policy that judges by the client's address. It is
 	// not pooled, because a reload may change which proxies are trusted.
 	survey *peers.Survey
-	// recent keeps the requests of a policy that counts, for a live replay. It may be nil.
-	recent *recent.Log
 	engine *Engine
 	// exempt are the clients that it does not judge.
-	exempt     exemptions
+	exempt     exempt.Set
 	configured tuning
+	// Author is what the policy's decisions refer to.
+	verdict.Author
 
-	name   string
-	kind   Kind
 	config policyConfig
-	log    *slog.Logger
 	// rules is what the kind compiled.
 	rules rules
-	// action is what becomes of an objection in the mode enforce.
-	action Action
-	// denied answers a client for who it is, and overLimit for how much it sent.
-	denied, overLimit Refusal
-
 	// owners are the servers in which an inline policy is written.
 	owners []string
 	// sites are those in which a directive applies it.
 	sites []string
 	// attached is where gates hold this policy.
-	attached [planeCount][scopeCount]bool
-	// largestCost is the most that a directive charges in place of `cost`.
-	largestCost int64
+	attached [verdict.PlaneCount][verdict.ScopeCount]bool
 	// meteredZone is set for a zone that has caddy-ratelimit's metrics.
 	meteredZone bool
 }
-
-// Name is the policy's name, written or derived.
-func (p *Policy) Name() string { return p.name }
-
-// Kind is the policy's directive.
-func (p *Policy) Kind() Kind { return p.kind }
-
-func (p *Policy) String() string { return fmt.Sprintf("%s %q", p.kind, p.name) }
 
 func (p *Policy) inline() bool { return len(p.owners) > 0 }
 
@@ -80,52 +62,87 @@ func (p *Policy) wrap(err error) error { return p.config.common().Origin.Wrap(p.
 // define compiles a policy and enters it under its name.
 func (e *Engine) define(name string, config policyConfig) (*Policy, error) {
 	common := config.common()
-	p := &Policy{
-		name:   name,
-		kind:   config.kind(),
-		config: config,
-		engine: e,
-		log:    e.host.Log.With("policy", name),
-		action: ActionReject,
-		denied: Refusal{Status: http.StatusForbidden, Message: deniedMessage},
-	}
+	p := &Policy{Author: verdict.NewAuthor(name, config.kind(), e.host.Log.With("policy", name)), config: config, engine: e}
 	if other, taken := e.policies[name]; taken {
 		return nil, p.wrap(fmt.Errorf("the name is taken by the %s%s; all kinds of policy share one namespace: rename one",
-			other.kind, other.config.common().Origin.at()))
+			other.Kind(), other.config.common().Origin.at()))
 	}
 	if err := config.Check(); err != nil {
 		return nil, p.wrap(err)
 	}
-	p.configured.mode = cmp.Or(common.Mode, ModeEnforce)
+	p.configured.Mode = cmp.Or(common.Mode, ModeEnforce)
 	if err := config.build(e, p); err != nil {
 		return nil, p.wrap(err)
 	}
-	p.tuning.Store(&p.configured)
-	p.denied.Action = p.action
-	p.denied = common.shape(p.denied)
-	p.overLimit = common.shape(plainRefusal(http.StatusTooManyRequests, p.action))
-	if p.action == ActionChallenge {
-		p.addChallenge()
+	if e.rehearses && p.configured.Mode == ModeLogOnly {
+		p.configured.Mode = ModeEnforce
 	}
-	p.stats = acquireMemory(e, "stats", p.String(), newStats)
+	p.setTuning(&p.configured)
+	p.shapeRefusals()
+	p.tally = pool.Memory(e.leases, "stats", p.String(), tally.New)
 	if p.judgesClientIP() {
 		p.survey = new(peers.Survey)
 	}
-	e.openLog(p)
 	e.policies[name] = p
 	return p, nil
+}
+
+// record is the one place where decisions are counted and logged.
+func (p *Policy) record(plane verdict.Plane, scope verdict.Scope, ev *Event, d *Decision) {
+	n := p.tally.Add(plane, scope, d)
+	if p.survey != nil && plane == PlaneHTTP {
+		if weight := p.survey.Weight(n, ev.Client); weight != 0 {
+			p.samplePeer(ev, weight)
+		}
+	}
+	if d.Reason != verdict.ReasonNone && d.Objected() {
+		p.recordObjection(plane, scope, ev, d)
+	}
+}
+
+func (p *Policy) recordObjection(plane verdict.Plane, scope verdict.Scope, ev *Event, d *Decision) {
+	address := ev.Address()
+	if p.addresses != nil {
+		address = cmp.Or(p.addresses.addressOf(ev), address)
+	}
+	p.tally.AddHitter(ev.Time, address, d)
+	if p.engine.debug {
+		p.Log.Debug("policy objected", "kind", string(p.Kind()), "result", d.Result.String(), "reason", d.Reason.String(),
+			"client_ip", ev.Client.String(), "plane", plane.String(), "scope", scope.String())
+	}
 }
 
 // upkeep is the policy's share of the engine's background work.
 func (p *Policy) upkeep(now int64) {
 	if p.limiter != nil {
-		p.limiter.upkeep(now)
+		p.limiter.Upkeep(now)
 	}
-	p.stats.history.Sample(now, p.stats.outcomes)
-	if summary := p.stats.hitters.Load(); summary != nil {
-		summary.Age(now)
-	}
+	p.tally.Upkeep(now)
 	p.warnOfHiddenIP(now)
 }
 
-func (p *Policy) isAttached() bool { return p.attached != [planeCount][scopeCount]bool{} }
+// inForce returns the overrides that bear on the policy's clients.
+func (p *Policy) inForce() *control.InForce { return p.engine.control.InForce().For(p.Name()) }
+
+// Attributes lists what the policy reads from an event, so that a stream
+// transport can read ahead for those that are not there when it connects.
+func (p *Policy) Attributes() []Attribute {
+	if p.limiter == nil {
+		return nil
+	}
+	return p.limiter.Attributes()
+}
+
+// Waits reports whether the policy may hold a request.
+func (p *Policy) Waits() bool { return p.limiter != nil && p.limiter.Waits() }
+
+// SendsQuota reports whether the policy is configured with policy_headers.
+func (p *Policy) SendsQuota() bool { return p.limiter != nil && p.limiter.Headers != "" }
+
+// RefusesNoOne reports whether the policy's configured mode or action lets
+// through even the clients that it objects to.
+func (p *Policy) RefusesNoOne() bool { return p.configured.Mode != ModeEnforce || p.MarksRequests() }
+
+func (p *Policy) isAttached() bool {
+	return p.attached != [verdict.PlaneCount][verdict.ScopeCount]bool{}
+}

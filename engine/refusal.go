@@ -10,73 +10,25 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
-const (
-	deniedMessage  = "Access denied"
-	honeypotAnswer = `{"ok":true}`
-)
-
-// Refusal is what a transport tells a client that it turns away.
-type Refusal struct {
-	Status int
-	// Body is the HTTP body. With Configured it is the policy's `body`, and
-	// may hold placeholders.
-	Body       string
-	Configured bool
-	// Message is never empty, for protocols that need a text.
-	Message string
-	// Header holds the policy's `header` fields. It is shared: do not change it.
-	Header http.Header
-	Action Action
-}
-
-// Refusal describes the answer to a refused event.
-func (d *Decision) Refusal() Refusal {
-	if d.Reason == ReasonDoubtfulBan {
-		return doubtfulRefusal
+// shapeRefusals completes the answers of a policy that has been built.
+func (p *Policy) shapeRefusals() {
+	common, action := p.config.common(), p.Action
+	if p.Challenges() {
+		p.engine.asksForPasses(p)
+		places, _ := p.config.(GeoACL)
+		p.Challenged = common.shape(verdict.ChallengeRefusal(places.Message))
+		// The other answers are for what no pass can lift, such as a ban.
+		action = ActionReject
 	}
-	if d.challengeable() {
-		return d.Policy.challenge.refusal
-	}
-	// These are not the policy's own verdict, so its options do not shape them.
-	switch d.Reason {
-	case ReasonBannedEverywhere, ReasonOperatorBan:
-		return Refusal{Status: http.StatusForbidden, Message: deniedMessage, Action: ActionReject}
-	case ReasonHoneypot:
-		return Refusal{Status: http.StatusOK, Body: honeypotAnswer, Configured: true, Message: deniedMessage, Action: ActionReject}
-	case ReasonPassRate:
-		return plainRefusal(http.StatusTooManyRequests, ActionReject)
-	case ReasonStoreDown:
-		return plainRefusal(http.StatusServiceUnavailable, d.Policy.overLimit.Action)
-	case ReasonNoClientHello:
-		return plainRefusal(http.StatusRequestTimeout, d.Policy.action)
-	case ReasonBodyTooLarge:
-		return plainRefusal(http.StatusRequestEntityTooLarge, ActionReject)
-	case ReasonRepeatedField, ReasonUnreadableBody:
-		return plainRefusal(http.StatusBadRequest, ActionReject)
-	}
-	if d.Reason.IsLimit() {
-		return d.Policy.overLimit
-	}
-	return d.Policy.denied
-}
-
-// MarksRequests reports whether the policy tells the upstream of an objection
-// instead of refusing.
-func (p *Policy) MarksRequests() bool { return p.action == ActionCount }
-
-// RefusesNoOne reports whether the policy's configured mode or action lets
-// through even the clients that it objects to.
-func (p *Policy) RefusesNoOne() bool { return p.configured.mode != ModeEnforce || p.MarksRequests() }
-
-func plainRefusal(status int, action Action) Refusal {
-	text := http.StatusText(status)
-	return Refusal{Status: status, Body: text + "\n", Message: text, Action: action}
+	p.Denied.Action = action
+	p.Denied, p.OverLimit = common.shape(p.Denied), common.shape(verdict.PlainRefusal(http.StatusTooManyRequests, action))
 }
 
 // shape lays the policy's status, body and header over a default refusal.
-func (c Common) shape(refusal Refusal) Refusal {
+func (c Common) shape(refusal verdict.Refusal) verdict.Refusal {
 	if c.Status != 0 {
 		refusal.Status = c.Status
 	}

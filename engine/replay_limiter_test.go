@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 	"github.com/caddyguard/caddy-guard/internal/cost"
 )
 
@@ -46,7 +48,7 @@ func TestReplayOfALimiterMatchesEnforcingTheDraft(t *testing.T) {
 		const draft = "3/s"
 		enforcing, watching := newFixture(t, config(draft, "enforce"), Host{}), newFixture(t, config("500/s", "log_only"), Host{})
 		for _, d := range []fixture{enforcing, watching} {
-			if err := d.policies["api"].limiter.attachPrice(price{}, Placement{}); err != nil {
+			if err := d.policies["api"].limiter.AttachAt(limiter.Price{}, true); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -133,15 +135,15 @@ func TestLogOnlyAndReplayRefuseWhatWaitingForASlotDoes(t *testing.T) {
 		for _, mode := range []string{"enforce", "log_only"} {
 			synctest.Test(t, func(t *testing.T) {
 				d := newFixture(t, fmt.Sprintf(`{"rate_limiters": {"api": {"keys": [], "concurrent": 2, "mode": %q, %s}}}`, mode, c.options), Host{})
-				refused, stats := d.sendSlowRequests(c.apart), d.policies["api"].stats
+				refused, stats := d.sendSlowRequests(c.apart), d.policies["api"].tally
 				if mode == "log_only" {
-					refused = stats.total(WouldBlock)
+					refused = stats.Total(WouldBlock)
 				}
 				answer, err := d.Replay(api.ReplayRequest{Policy: "api"})
-				if refused != c.refused || stats.total(Allowed) != 40-refused || answer.WouldBlock != refused || err != nil {
-					t.Errorf("%+v in %s: %d allowed, %d refused, and %d in the replay (error: %v)", c, mode, stats.total(Allowed), refused, answer.WouldBlock, err)
+				if refused != c.refused || stats.Total(verdict.Allowed) != 40-refused || answer.WouldBlock != refused || err != nil {
+					t.Errorf("%+v in %s: %d allowed, %d refused, and %d in the replay (error: %v)", c, mode, stats.Total(verdict.Allowed), refused, answer.WouldBlock, err)
 				}
-				if held := d.policies["api"].limiter.core.Slots.InFlight(); held != 0 {
+				if held := d.policies["api"].limiter.Level(Now()).InFlight; held != 0 {
 					t.Errorf("%+v in %s: %d slots are still held", c, mode, held)
 				}
 			})
@@ -157,7 +159,9 @@ func TestSetAcceptsWhatAReplaySuggests(t *testing.T) {
 	} {
 		d := newFixture(t, `{"rate_limiters": {"api": {"keys": [], "mode": "log_only", `+options+`}}}`, Host{})
 		// No request comes to the gate that charges most.
-		(&Gate{engine: d.Engine, kind: KindRateLimit, cost: 50}).add(d.policies["api"])
+		if price, _ := limiter.ParsePrice(50, 0, nil); d.policies["api"].limiter.AttachAt(price, true) != nil {
+			t.Fatalf("%s: a cost of 50 is refused", options)
+		}
 		_, slow := d.gates["api"].Decide(&Event{Client: nthClient(1), Time: Now()}, nil)
 		d.serve(Event{Client: nthClient(1), Time: Now()}, 200)
 		slow.Release()

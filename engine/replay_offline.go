@@ -8,7 +8,9 @@ import (
 	"slices"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 // sweepEvery is how many requests a rehearsal judges between reclaiming idle buckets.
@@ -24,9 +26,7 @@ type UnrecordedError = replay.UnrecordedError
 type Rehearsal struct {
 	engine *Engine
 	counts replay.Counts
-	// readable is the gate that judges, less the policies that cannot.
-	readable Gate
-	buffer   [UsualDecisions]Decision
+	buffer [UsualDecisions]Decision
 }
 
 // Outcome is how a recorded request ended.
@@ -41,7 +41,7 @@ func NewRehearsal(config Config, expand func(string) (string, error)) (*Rehearsa
 	config.Stores, config.RecentRequests = unusedStores(maps.Keys(config.Stores)), SizeOff
 	// A replay tells nobody and a log holds no pass, so these secrets need not be at hand.
 	config.Notify, config.Challenge = nil, Challenge{}
-	e, err := New(config, Host{Expand: expand})
+	e, err := newEngine(config, Host{Expand: expand}, true)
 	if err != nil {
 		return nil, err
 	}
@@ -65,25 +65,9 @@ func (r *Rehearsal) Engine() *Engine { return r.engine }
 func (r *Rehearsal) Begin(at int64) {
 	if earlier := r.counts.Begin(at); earlier%sweepEvery == 0 {
 		for _, p := range r.engine.Policies() {
-			if earlier == 0 {
-				p.enforceInMemory()
-			} else if p.limiter != nil {
-				p.limiter.sweep(at)
+			if p.limiter != nil {
+				p.limiter.Sweep(at)
 			}
-		}
-	}
-}
-
-func (p *Policy) enforceInMemory() {
-	if p.configured.mode == ModeLogOnly {
-		p.configured.mode = ModeEnforce
-	}
-	if p.limiter != nil {
-		for _, core := range p.limiter.cores() {
-			core.Store, core.Ban = nil, 0
-		}
-		if p.limiter.bans != nil {
-			p.limiter.bans.lenient.Store = nil
 		}
 	}
 }
@@ -91,8 +75,8 @@ func (p *Policy) enforceInMemory() {
 // Skip records that a policy could not judge a number of requests, which is
 // zero when that is not known either.
 func (r *Rehearsal) Skip(p *Policy, why string, requests uint64) {
-	if p.configured.mode != ModeOff {
-		r.counts.Of(p.name).Gaps[why] += requests
+	if p.configured.Mode != ModeOff {
+		r.counts.Of(p.Name()).Gaps[why] += requests
 	}
 }
 
@@ -102,17 +86,19 @@ func (r *Rehearsal) Judge(g *Gate, ev *Event, outcome Outcome) Decisions {
 	if g.peeks {
 		return nil
 	}
-	policies := r.readable.policies[:0]
+	g = g.current()
+	var unjudged []*Policy
 	for _, p := range g.policies {
-		if why := p.rules.unrecorded(ev); why != "" && !p.exempt.covers(ev.Client) {
+		if why := p.rules.unrecorded(ev); why != "" && !p.exempt.Covers(ev.Client) {
 			r.Skip(p, why, 1)
-		} else {
-			policies = append(policies, p)
+			unjudged = append(unjudged, p)
 		}
 	}
-	r.readable = Gate{engine: g.engine, kind: g.kind, plane: g.plane, scope: g.scope, cost: g.cost, policies: policies}
-	decisions, hold := r.readable.Decide(ev, r.buffer[:])
-	if outcome.Status == statusClientLeft {
+	if unjudged != nil {
+		g = g.judgingBy(g.engine, slices.DeleteFunc(slices.Clone(g.policies), func(p *Policy) bool { return slices.Contains(unjudged, p) }))
+	}
+	decisions, hold := g.Decide(ev, r.buffer[:])
+	if outcome.Status == limiter.StatusClientLeft {
 		hold.SettleAbandoned(outcome.Status, ev.Time)
 	} else {
 		hold.Settle(cmp.Or(outcome.Status, http.StatusOK), ev.Time)
@@ -122,28 +108,29 @@ func (r *Rehearsal) Judge(g *Gate, ev *Event, outcome Outcome) Decisions {
 	refusal := decisions.Refusal()
 	if refusal != nil {
 		r.counts.Refuse(replay.Refusal{
-			Client: ev.Client, Policy: refusal.Policy.name, Reason: refusal.Reason.String(), Attributes: ev.Attributes, Challenged: refusal.challengeable(),
+			Client: ev.Client, Policy: refusal.Policy.Name(), Reason: refusal.Reason.String(), Attributes: ev.Attributes, Challenged: refusal.Challengeable(),
 		})
 	}
 	for i := range decisions {
 		d := &decisions[i]
-		counts := r.counts.Of(d.Policy.name)
+		counts := r.counts.Of(d.Policy.Name())
 		counts.Judged++
 		switch {
 		case d.Refused:
 			counts.WouldBlock++
-			if d.challengeable() {
+			if d.Challengeable() {
 				counts.WouldChallenge++
 			}
 			counts.ByReason[d.Reason.String()]++
-		case d.Result == Exempt:
+		case d.Result == verdict.Exempt:
 			counts.Exempt++
 		case d.Result == Counted:
 			counts.Counted++
 		}
-		if refusal == nil && d.Result != Exempt {
-			if why := d.Policy.rules.unchecked(ev, outcome); why != "" {
-				r.Skip(d.Policy, why, 1)
+		if refusal == nil && d.Result != verdict.Exempt {
+			p := r.engine.policies[d.Policy.Name()]
+			if why := p.rules.unchecked(ev, outcome); why != "" {
+				r.Skip(p, why, 1)
 			}
 		}
 	}
@@ -154,8 +141,8 @@ func (r *Rehearsal) Judge(g *Gate, ev *Event, outcome Outcome) Decisions {
 func (r *Rehearsal) Banned(ev *Event) bool {
 	d, banned := r.engine.Banned(ev)
 	if banned {
-		r.counts.Refuse(replay.Refusal{Client: ev.Client, Policy: d.Policy.name, Reason: d.Reason.String(), Attributes: ev.Attributes})
-		counts := r.counts.Of(d.Policy.name)
+		r.counts.Refuse(replay.Refusal{Client: ev.Client, Policy: d.Policy.Name(), Reason: d.Reason.String(), Attributes: ev.Attributes})
+		counts := r.counts.Of(d.Policy.Name())
 		counts.Judged++
 		counts.WouldBlock++
 		counts.ByReason[d.Reason.String()]++
@@ -167,16 +154,12 @@ func (r *Rehearsal) Banned(ev *Event) bool {
 func (r *Rehearsal) Report() api.OfflineReplay {
 	policies := r.engine.Policies()
 	for _, p := range policies {
-		exempts := func(other *Policy) bool { return slices.Contains(other.config.common().Exempt, p.name) }
-		if !slices.Contains(p.attached[PlaneHTTP][:], true) && !slices.ContainsFunc(policies, exempts) && !r.engine.friends.names(p.name) {
+		exempts := func(other *Policy) bool { return slices.Contains(other.config.common().Exempt, p.Name()) }
+		if !slices.Contains(p.attached[PlaneHTTP][:], true) && !slices.ContainsFunc(policies, exempts) && r.engine.friends.Named(p.Name()) == nil {
 			r.Skip(p, "no HTTP route uses it, and an access log has no layer4 traffic", 0)
 		}
-		var decided uint64
-		for result := range resultCount {
-			decided += p.stats.total(result)
-		}
-		counts := r.counts.Of(p.name)
-		counts.Kind, counts.Off, counts.AsMatcher = p.kind, p.configured.mode == ModeOff, decided-counts.Judged
+		counts := r.counts.Of(p.Name())
+		counts.Kind, counts.Off, counts.AsMatcher = p.Kind(), p.configured.Mode == ModeOff, p.tally.Decided()-counts.Judged
 	}
 	return r.counts.Report()
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/recent"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 func abuseGate(t testing.TB, config AbuseDefense) (*Engine, *Gate) {
@@ -97,7 +98,7 @@ func (panickingAttributes) Attribute(*Attribute) (string, error) { panic("broken
 func TestAbuseDefenseServesOnAPanic(t *testing.T) {
 	e, gate := abuseGate(t, AbuseDefense{Common: Common{Mode: ModeEnforce}, RequireUserAgent: true})
 	decisions, _ := gate.Decide(&Event{Client: nthClient(1), Attributes: panickingAttributes{}}, nil)
-	if decisions.Refusal() != nil || !slices.Contains(e.Metrics(time.Now()).Abuse, AbuseCount{"app", FailOpen, ReasonInternalError, 1}) {
+	if decisions.Refusal() != nil || !slices.Contains(e.Metrics(time.Now()).Abuse, AbuseCount{"app", FailOpen, verdict.ReasonInternalError, 1}) {
 		t.Errorf("the decisions are %+v", decisions)
 	}
 }

@@ -164,7 +164,7 @@ func (e *Engine) Refresh(r api.RefreshRequest) (api.RefreshResult, error) {
 	var names []string
 	if r.Policy != "" {
 		policies, named := e.Policies(), e.currentLocators()[r.Policy]
-		if i := slices.IndexFunc(policies, func(p *Policy) bool { return p.name == r.Policy }); i >= 0 {
+		if i := slices.IndexFunc(policies, func(p *Policy) bool { return p.Name() == r.Policy }); i >= 0 {
 			names, _ = policies[i].sources()
 		} else if named != nil {
 			names, _ = named.sources()

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 func TestConditions(t *testing.T) {
@@ -18,7 +19,7 @@ func TestConditions(t *testing.T) {
 		},
 		"abuse_defenses": {"shop": {}}
 	}`, Host{})
-	d.policies["partners"].attached = [planeCount][scopeCount]bool{}
+	d.policies["partners"].attached = [verdict.PlaneCount][verdict.ScopeCount]bool{}
 	for range 60 {
 		d.want("allowed", "site", "172.17.0.1", nil)
 		d.want("allowed", "api", "172.17.0.1", visitor{"Authorization": "token"})

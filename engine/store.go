@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/engine/internal/pool"
 	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
 )
 
@@ -65,14 +65,12 @@ func (c Store) Check() error {
 	)
 }
 
-type store struct{ client *redisstore.Store }
-
 func (e *Engine) addStore(name string, config Store) error {
 	client, err := config.open(e, name)
 	if err != nil {
 		return config.Origin.Wrap(fmt.Sprintf("store %q", name), err)
 	}
-	e.stores[name] = &store{client}
+	e.stores[name] = client
 	return nil
 }
 
@@ -115,8 +113,8 @@ func (c Store) open(e *Engine, name string) (*redisstore.Store, error) {
 	}
 	identity := sha256.Sum256(description)
 	// Operators change a store's options when it fails, which must let no refused key in.
-	refusals := acquireMemory(e, "refusals", fmt.Sprintf("%q %q", name, options.Prefix), redisstore.NewRefusals)
-	return acquire(e, "store", string(identity[:]), func() (*redisstore.Store, error) {
+	refusals := pool.Memory(e.leases, "refusals", fmt.Sprintf("%q %q", name, options.Prefix), redisstore.NewRefusals)
+	return pool.Acquire(e.leases, "store", string(identity[:]), func() (*redisstore.Store, error) {
 		client, err := redisstore.New(name, options, e.host.ProcessLog)
 		if err == nil {
 			client.ShareRefusals(refusals)
@@ -125,42 +123,10 @@ func (c Store) open(e *Engine, name string) (*redisstore.Store, error) {
 	}, (*redisstore.Store).Close)
 }
 
-func (e *Engine) storeNamed(name string) (*store, error) {
+func (e *Engine) storeNamed(name string) (*redisstore.Store, error) {
 	found, ok := e.stores[name]
 	if !ok {
 		return nil, fmt.Errorf("store: %w", undefined("store", name, slices.Collect(maps.Keys(e.stores))))
 	}
 	return found, nil
-}
-
-// storeDown says that the policy's store is down and what becomes of requests
-// meanwhile. It returns "" if the policy has no store, or the store is not down.
-func (p *Policy) storeDown() string {
-	l := p.limiter
-	if l == nil {
-		return ""
-	}
-	client, stored := l.core.Store.(*redisstore.Store)
-	if !stored {
-		return ""
-	}
-	health := client.Health()
-	if !health.Down {
-		return ""
-	}
-	refuses := p.tuning.Load().mode == ModeEnforce && !l.core.CountOnly
-	meanwhile := "are served uncounted (on_store_error allow)"
-	switch {
-	case l.core.OnStoreError == limit.FailLocal:
-		meanwhile = "are counted on each node alone, so each allows the whole limit (on_store_error local)"
-	case l.core.OnStoreError == limit.FailClosed && refuses:
-		meanwhile = "are all refused (on_store_error deny)"
-	case l.core.OnStoreError == limit.FailClosed:
-		meanwhile = "are all objected to, and served (on_store_error deny)"
-	}
-	message := fmt.Sprintf("The store %q at %s is down (%s). Until it is back, requests %s.", l.config.Store, health.Address, health.LastError, meanwhile)
-	if refuses && l.core.OnStoreError != limit.FailClosed {
-		message += " Clients that this node knows to be over or banned stay refused."
-	}
-	return message
 }

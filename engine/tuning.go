@@ -6,18 +6,24 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 )
 
 // tuning holds the settings of a policy that an override can replace. Events
 // read it through one atomic load, so it is immutable once a policy points to it.
 type tuning struct {
-	mode Mode
-	// quota is the base rate; its Window is zero when there is none.
-	quota limit.Quota
+	limiter.Terms
 	// denyChecks are those of an abuse_defense.
 	denyChecks *denyChecks
 	// changes is how this differs from the configured tuning.
 	changes api.Settings
+}
+
+func (p *Policy) setTuning(t *tuning) {
+	p.tuning.Store(t)
+	if p.limiter != nil {
+		p.limiter.SetTerms(&t.Terms)
+	}
 }
 
 // tune compiles the policy's configured settings with some changes.
@@ -26,7 +32,7 @@ func (p *Policy) tune(changes api.Settings) (*tuning, error) {
 		return &p.configured, nil
 	}
 	t := p.configured
-	t.mode, t.changes = cmp.Or(changes.Mode, t.mode), changes
+	t.Mode, t.changes = cmp.Or(changes.Mode, t.Mode), changes
 	_, rateErr := t.changedRate()
 	err := firstError(
 		oneOf("mode", changes.Mode, ModeEnforce, ModeLogOnly, ModeOff),
@@ -37,7 +43,7 @@ func (p *Policy) tune(changes api.Settings) (*tuning, error) {
 		err = p.rules.tune(&t)
 	}
 	if err == nil && p.abuse != nil {
-		err = checkWindow(rateOf(t.quota), "token_bucket")
+		err = limiter.CheckWindow(limiter.RateOf(t.Quota), "token_bucket")
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", p, err)
@@ -48,15 +54,15 @@ func (p *Policy) tune(changes api.Settings) (*tuning, error) {
 // changedRate is the rate of the changes, or else the one that t has.
 func (t *tuning) changedRate() (Rate, error) {
 	if t.changes.Rate == "" {
-		return rateOf(t.quota), nil
+		return limiter.RateOf(t.Quota), nil
 	}
 	return ParseRate(t.changes.Rate)
 }
 
 func (t *tuning) modeAndQuota() api.Settings {
-	s := api.Settings{Mode: t.mode, Burst: t.quota.Burst}
-	if t.quota.Window != 0 {
-		s.Rate = rateOf(t.quota).String()
+	s := api.Settings{Mode: t.Mode, Burst: t.Quota.Burst}
+	if t.Quota.Window != 0 {
+		s.Rate = limiter.RateOf(t.Quota).String()
 	}
 	return s
 }

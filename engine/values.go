@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
@@ -71,5 +70,3 @@ func LooksLikeRate(text string) bool { return setting.LooksLikeRate(text) }
 
 // ParseRate reads "<n>/<window>".
 func ParseRate(text string) (Rate, error) { return setting.ParseRate(text) }
-
-func rateOf(quota limit.Quota) Rate { return Rate{Events: quota.Events, Window: quota.Window} }

@@ -11,18 +11,18 @@ func (e *Engine) WarnOfIdlePolicies() {
 	policies := e.Policies()
 	usedByName := map[string]bool{}
 	for _, p := range policies {
-		for _, named := range p.exempt.lists {
-			usedByName[named.name] = true
+		for _, named := range p.exempt.Lists {
+			usedByName[named.Name] = true
 		}
 	}
-	for _, named := range e.friends.lists {
-		usedByName[named.name] = true
+	for _, named := range e.friends.Lists {
+		usedByName[named.Name] = true
 	}
-	for _, p := range slices.DeleteFunc(policies, func(p *Policy) bool { return usedByName[p.name] || p.namesProxies() }) {
+	for _, p := range slices.DeleteFunc(policies, func(p *Policy) bool { return usedByName[p.Name()] || p.namesProxies() }) {
 		switch mode := p.config.common().Mode; {
 		case !p.isAttached() && mode != ModeOff:
-			p.warn(fmt.Sprintf("this policy is defined but attached nowhere, so it protects nothing: write `%s %s` in a site or route, or remove it", p.kind, p.name))
-		case p.kind == KindAbuseDefense && mode == "":
+			p.warn(fmt.Sprintf("this policy is defined but attached nowhere, so it protects nothing: write `%s %s` in a site or route, or remove it", p.Kind(), p.Name()))
+		case p.Kind() == KindAbuseDefense && mode == "":
 			p.warn("this abuse_defense has no mode, so it only logs and refuses no one: write `mode enforce`, or `mode log_only` if that is meant")
 		}
 	}
@@ -33,5 +33,5 @@ func (p *Policy) warn(text string, fields ...any) {
 	if origin := p.config.common().Origin.String(); origin != "" {
 		fields = append(fields, "origin", origin)
 	}
-	p.log.Warn(text, fields...)
+	p.Log.Warn(text, fields...)
 }

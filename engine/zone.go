@@ -6,6 +6,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
 
@@ -41,17 +42,20 @@ func (c zoneConfig) Check() error {
 }
 
 func (c zoneConfig) build(e *Engine, p *Policy) error {
-	config := RateLimit{Algorithm: "sliding_log"}
+	// The limit is no part of the identity: a changed one applies to the events made.
+	rule := limiter.Rule{
+		IsZone: true, Keys: key.ForZone(p.Name(), c.zone.Key), Rates: limiter.Rates{Written: "sliding_log"},
+		Algorithm: limit.SlidingLog, StoredAs: "sliding_log", Limits: "zone",
+		MaxKeys: limiter.DefaultMaxKeys, WhenFull: limit.Evict, OnStoreError: limit.FailLocal,
+	}
 	if c.zone.Distributed && e.stores[defaultStore] != nil {
-		config.Store = defaultStore
+		rule.StoreName = defaultStore
 	} else if c.zone.Distributed {
 		p.warn("distributed counts in the store named default, and there is none, so this zone limits on this node alone: " +
 			"add `store default redis redis://<host>:6379` to the guard global option")
 	}
-	zone := &limiter{config: config, cost: 1, keys: key.ForZone(p.name, c.zone.Key)}
-	p.configured.quota = limit.Quota{Events: c.zone.MaxEvents, Window: c.zone.Window}
-	// The limit is no part of the identity: a changed one applies to the events made.
-	return zone.open(e, p, "zone")
+	p.configured.Quota = limit.Quota{Events: c.zone.MaxEvents, Window: c.zone.Window}
+	return e.openLimiter(p, rule)
 }
 
 func (p *Policy) isZone() bool {

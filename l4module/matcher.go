@@ -114,7 +114,7 @@ func (m *matcher) Match(cx *layer4.Connection) (allowed bool, err error) {
 		return false, err
 	}
 	refused, _ := decide(m.gate, cx) // a matcher cannot have `concurrent`
-	if refused != nil && (refused.Reason == engine.ReasonOperatorBan || refused.Reason == engine.ReasonBannedEverywhere) {
+	if refused != nil && refused.Reason.IsBan() {
 		turnAway(cx, flow, refused)
 		return false, errBanned
 	}

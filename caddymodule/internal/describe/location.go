@@ -11,7 +11,7 @@ import (
 )
 
 func setLocationOf(repl *caddy.Replacer, d *engine.Decision) {
-	if d.Policy.SharesLocation() || d.Objected() && d.Policy.Kind() == engine.KindGeoACL {
+	if d.Policy.SharesLocation || d.Objected() && d.Policy.Kind() == engine.KindGeoACL {
 		shareLocation(repl, d.Location)
 	}
 }
@@ -19,7 +19,7 @@ func setLocationOf(repl *caddy.Replacer, d *engine.Decision) {
 // Locations sets the placeholders of each geo_acl that has `placeholders`.
 func Locations(r *http.Request, decisions engine.Decisions) {
 	for i := range decisions {
-		if decisions[i].Policy.SharesLocation() {
+		if decisions[i].Policy.SharesLocation {
 			shareLocation(host.Replacer(r), decisions[i].Location)
 		}
 	}

@@ -15,7 +15,7 @@ type QuotaFields engine.Decisions
 // QuotaFieldsOf is nil unless a limiter has policy_headers.
 func QuotaFieldsOf(decisions engine.Decisions) (fields QuotaFields) {
 	for i := range decisions {
-		if d := &decisions[i]; d.Quota.Window != 0 && d.Policy.QuotaHeaders() != engine.HeadersNone {
+		if d := &decisions[i]; d.Quota.Window != 0 && d.Headers != "" {
 			fields = append(fields, *d)
 		}
 	}
@@ -37,7 +37,7 @@ func (q QuotaFields) AddTo(header http.Header) {
 	refusal := engine.Decisions(q).Refusal()
 	for i := range q {
 		switch d := &q[i]; {
-		case d.Policy.QuotaHeaders() == engine.HeadersIETF:
+		case d.Headers == engine.HeadersIETF:
 			// Names hold no character that a structured-field string must escape.
 			name := d.Policy.Name()
 			header.Add("Ratelimit-Policy", fmt.Sprintf(`"%s";q=%d;w=%d`, name, d.Quota.Limit, describe.WholeSeconds(d.WindowLength())))

@@ -18,8 +18,8 @@ const PerKey = 4
 // Values is the option `distinct` of one limiter.
 type Values struct {
 	Attribute key.Spec
-	// Shown has a bucket for each pair of a key and a value.
-	Shown limit.Limiter
+	// Shown has a bucket for each pair of a key and a value. The limiter sets it.
+	Shown *limit.Limiter
 }
 
 // Parse reads the option, for a limiter with these keys.
@@ -38,21 +38,9 @@ func Parse(option string, keys *key.Spec, maxBody int64) (*Values, error) {
 	return &Values{Attribute: attribute}, err
 }
 
-// Open keeps the values beside the counts of core, in a table that buckets gives.
-func (v *Values) Open(core *limit.Limiter, buckets func(space string, algorithm limit.Algorithm) *limit.Buckets) {
-	// Evicting keeps a repeated value free while a flood fills the table.
-	v.Shown = limit.Limiter{WhenFull: limit.Evict, Store: core.Store, OnStoreError: limit.FailLocal}
-	v.Shown.BucketSpace = core.BucketSpace + " distinct " + v.Attribute.String()
-	algorithm := limit.TokenBucket
-	if v.Shown.Calendar = core.Calendar; v.Shown.Calendar != nil {
-		algorithm = limit.FixedWindow
-	}
-	v.Shown.Buckets = buckets(v.Shown.BucketSpace, algorithm)
-}
-
 // chargeFor is what makes a value known to the key of a charge.
 func (v *Values) chargeFor(charge *limit.Charge, value limit.Key) limit.Charge {
-	return limit.Charge{Limiter: &v.Shown, Key: key.OfPair(charge.Key, value), Quota: limit.Quota{Events: 1, Window: charge.Quota.Window}, Cost: 1}
+	return limit.Charge{Limiter: v.Shown, Key: key.OfPair(charge.Key, value), Quota: limit.Quota{Events: 1, Window: charge.Quota.Window}, Cost: 1}
 }
 
 // Knows reports whether the key of a charge has shown the value. It changes nothing.

@@ -15,27 +15,41 @@ import (
 // AttributeKind says which part of an event an [Attribute] reads.
 type AttributeKind uint8
 
-// The kinds of attribute. The engine, which exports them, describes each.
+// The kinds of attribute. A transport gives each value as it was sent, and [Normalize] folds it.
 const (
+	// AttributeClientIP is answered from the event's address, not by the transport.
 	AttributeClientIP AttributeKind = iota
+	// AttributeHost is the host without a port.
 	AttributeHost
 	AttributeMethod
+	// AttributePath is the cleaned path.
 	AttributePath
+	// AttributeQueryString is the whole query with its "?", so never empty.
 	AttributeQueryString
 	AttributeQuery
+	// AttributeHeader is the first value of the header with the canonical Name.
 	AttributeHeader
 	AttributeCookie
 	AttributeForm
 	AttributeJSON
 	AttributeSNI
 	AttributeProxyTLV
+	// AttributePlaceholder has the placeholder without braces as its Name.
 	AttributePlaceholder
+	// AttributeProxyHeader is AttributeHeader, but only from a trusted proxy.
 	AttributeProxyHeader
+	// AttributeHoneypot has a value if a form or JSON body fills the field.
 	AttributeHoneypot
+	// AttributeZoneKey is the key of the zone with this Name.
 	AttributeZoneKey
+	// AttributeForwarding is "trusted", "ignored" or empty.
 	AttributeForwarding
+	// AttributeCookies is every Cookie header, joined with semicolons.
 	AttributeCookies
+	// AttributeRemoteAddress is Caddy's remote address, with or without a port.
 	AttributeRemoteAddress
+	// AttributeForwardedFor has a line for each header that names hops beyond the client,
+	// with commas between them and the nearest last.
 	AttributeForwardedFor
 )
 

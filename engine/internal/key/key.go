@@ -1,9 +1,6 @@
 // Package key says what is counted: which attributes of an event name its
 // bucket, and how that name is shown. A key is 128 bits, either a masked address
 // or a hash, so that a value which may be a secret is never kept.
-//
-// The engine exports [Attribute] under an alias, so its methods are promises to
-// users. What only we need is a function.
 package key
 
 import (

@@ -72,6 +72,9 @@ func ForZone(name, text string) Spec {
 	return Spec{Parts: [][]Attribute{{attribute}}, Prefixes: Prefixes{32, 128}, mayRepeat: true}
 }
 
+// MayRepeat reports whether an event can have more than one key.
+func (s *Spec) MayRepeat() bool { return s.mayRepeat }
+
 // Attributes lists every alternative of every part.
 func (s *Spec) Attributes() []Attribute { return slices.Concat(s.Parts...) }
 
