@@ -42,7 +42,7 @@ measure() {
 		in_rounds engine/internal/limit TakeParallel -benchtime 300ms -cpu 1,2
 		;;
 	store) in_rounds engine/internal/redisstore StoreDecision -benchtime 1s ;;
-	bans) once engine/internal/bans AMillionBans -benchtime 300ms -count "$rounds" ;;
+	bans) once engine/internal/bans 'AMillionBans|AFullTable' -benchtime 300ms -count "$rounds" ;;
 	replay) in_rounds caddymodule ReplayLogs -benchtime 1s ;;
 	esac
 }

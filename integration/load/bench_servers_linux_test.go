@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -24,7 +25,7 @@ type server struct {
 }
 
 var serverStarters = map[string]func(*testing.B, *world) *server{
-	"caddy": startGuarded, "full": startFull, "bare": startBare, "matcher": startMatcher, "nginx": startNginx, "haproxy": startHAProxy,
+	"caddy": startGuarded, "full": startFull, "bans": startBanning, "bare": startBare, "matcher": startMatcher, "nginx": startNginx, "haproxy": startHAProxy,
 }
 
 // fill has each unlisted client admitted once, and checks that the port asks for the location.
@@ -90,6 +91,25 @@ func startFull(b *testing.B, w *world) *server {
 	wantStatus(b, http.StatusTooManyRequests, s.Address("PORT_TRAP"), "/", w.scanners)
 	s.WantMetric(benchClients, "caddy_guard_bans_running", "mode=enforce")
 	return s.fill(b, w, "PORT_ROOMY")
+}
+
+// startBanning differs from [startGuarded] only in its 300,000 bans.
+func startBanning(b *testing.B, w *world) *server {
+	const trap = "rate_limit trap 0/s {\nban 1d everywhere\n}\nrate_limit roomy 600/h"
+	s := startCaddy(b, w, "{"+strings.Replace(guardedSites, "rate_limit roomy 600/h", trap, 1)+":$PORT_TRAP {\nrate_limit trap\n}\n")
+	bystanders := map[string]bool{}
+	for _, client := range append([]string{abroad, w.listed[0]}, w.unlisted...) {
+		bystanders[client] = true
+	}
+	var scanners []string
+	for n := 0; len(scanners) < 300_000; n++ {
+		if client := scanner(n); !bystanders[client] {
+			scanners = append(scanners, client)
+		}
+	}
+	wantStatus(b, http.StatusTooManyRequests, s.Address("PORT_TRAP"), "/", scanners)
+	s.WantMetric(300_000, "caddy_guard_bans_running", "mode=enforce")
+	return s.fill(b, w, "PORT_ROOMY", "PORT_SPENT")
 }
 
 // nginxConfig answers with empty_gif, because `return` comes before limit_req.

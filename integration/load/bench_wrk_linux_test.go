@@ -49,6 +49,8 @@ var endToEndCases = []endToEndCase{
 	{comparison{"haproxy/list", "haproxy/unguarded", "Refused by the list"}, "PORT_ROOMY", listed, http.StatusForbidden},
 	{comparison{"haproxy/limit", "haproxy/unguarded", "Refused by the limit"}, "PORT_SPENT", unlisted, http.StatusTooManyRequests},
 
+	{comparison{"bans/unguarded", "caddy/unguarded", "No policy, but checked against 300,000 bans"}, "PORT", unlisted, http.StatusOK},
+
 	{comparison{"full/unguarded", "caddy/unguarded", "No policy, but checked against 100,000 bans"}, "PORT", unlisted, http.StatusOK},
 	{comparison{"full/allow", "full/unguarded", "The three gates with bans, a challenge and the ring, allowing"}, "PORT_ROOMY", unlisted, http.StatusOK},
 	{comparison{"full/banned", "full/unguarded", "Refused by a ban"}, "PORT_ROOMY", banned, http.StatusForbidden},

@@ -25,18 +25,25 @@ func scanner(n int) string {
 
 // probe sends a request for the trap from each scanner, down one connection.
 func probe(t *testing.T, c *ct.Caddy, scanners int) {
+	offend(t, c, scanners, func(n int) string {
+		return "GET /.env HTTP/1.1\r\nHost: example.com\r\nX-Forwarded-For: " + scanner(n) + "\r\n\r\n"
+	})
+}
+
+// offend sends requests down one connection, each of which must be refused.
+func offend(t *testing.T, c *ct.Caddy, count int, request func(n int) string) {
 	conn, err := net.Dial("tcp", c.Address("PORT"))
 	must(t, err)
 	defer conn.Close()
 	go func() {
 		out := bufio.NewWriter(conn)
-		for n := range scanners {
-			fmt.Fprintf(out, "GET /.env HTTP/1.1\r\nHost: example.com\r\nX-Forwarded-For: %s\r\n\r\n", scanner(n))
+		for n := range count {
+			_, _ = out.WriteString(request(n))
 		}
 		_ = out.Flush() // the reader fails too
 	}()
 	in := bufio.NewReader(conn)
-	for range scanners {
+	for range count {
 		response, err := http.ReadResponse(in, nil)
 		must(t, err)
 		_, _ = io.Copy(io.Discard, response.Body)
@@ -100,4 +107,30 @@ func TestSoakBans(t *testing.T) {
 	if t.Logf("the slowest of 10 bans reached both other nodes in %s", slowest.Round(time.Millisecond)); slowest > 2*time.Second {
 		t.Error("that is more than 2 s")
 	}
+}
+
+func TestSoakBansOfInventedKeys(t *testing.T) {
+	soak(t) // the table has one size, so a shorter flood would show nothing
+	const others, invented, flooder = 1000, 1_100_000, "203.0.113.7"
+	c := ct.Start(t, ct.Site("rate_limit trap 0/s {\nban 1h everywhere\n}\nrate_limit api 0/s {\nkey header:X-Key client_ip\nban 1d\n}",
+		"rate_limit /.env trap\nrate_limit /api api\nrespond ok"))
+	probe(t, c, others)
+	neighbour := func(n int) string { return fmt.Sprint("198.51.100.", n) }
+	for n := range 100 {
+		c.Want(429, "/api", ct.From(neighbour(n)), ct.Header("X-Key", "stolen"))
+	}
+	offend(t, c, invented, func(n int) string {
+		return fmt.Sprintf("GET /api HTTP/1.1\r\nHost: example.com\r\nX-Key: %d\r\nX-Forwarded-For: %s\r\n\r\n", n, flooder)
+	})
+	if c.Metric("caddy_guard_bans_displaced_total") == 0 {
+		t.Fatal("the flood has not filled the table")
+	}
+	c.WantLogs(1, "the table of bans is full, so api")
+	for n := range others {
+		c.Want(403, "/", ct.From(scanner(n)))
+	}
+	if listed := c.Admin("/guard/bans?policy=api&client=198.51.100.0/24").Body; strings.Count(listed, `"client"`) != 100 {
+		t.Errorf("of 100 bans of other addresses at that limiter, these are left: %s", listed)
+	}
+	c.Want(200, "/", ct.From("203.0.113.8"))
 }

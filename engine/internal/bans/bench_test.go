@@ -22,7 +22,6 @@ func heap() uint64 {
 // BenchmarkAMillionBans sets the table beside an access list of the same
 // addresses, which are scattered so that neither stays in the cache.
 func BenchmarkAMillionBans(b *testing.B) {
-	scattered := func(n int) Ban { return probe(int(uint32(n) * 2654435761 % (1 << 31))) }
 	before, f := heap(), storagetest.New(storagetest.Plain)
 	s := started(f)
 	for n := range million {
@@ -75,4 +74,22 @@ func BenchmarkAMillionBans(b *testing.B) {
 			Page(s.Running(now), nil, 100)
 		}
 	})
+}
+
+// BenchmarkAFullTable reports the memory for each kind of ban, and what a new one
+// costs while it has to make room.
+func BenchmarkAFullTable(b *testing.B) {
+	for name, nth := range kindsOfBan {
+		b.Run(name, func(b *testing.B) {
+			before, table, n := heap(), NewTable(), 0
+			for ; n < Capacity; n++ {
+				table.Impose(at(0), nth(n), terms, 0)
+			}
+			perBan := float64(heap()-before) / Capacity
+			for ; b.Loop(); n++ {
+				table.Impose(at(0), nth(n), terms, 0)
+			}
+			b.ReportMetric(perBan, "heap-B/ban")
+		})
+	}
 }

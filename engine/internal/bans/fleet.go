@@ -2,6 +2,7 @@ package bans
 
 import (
 	"context"
+	"iter"
 	"slices"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
@@ -42,7 +43,7 @@ func (s *sharer) exchange(ctx context.Context, log Log, now int64, lifted func(B
 	}
 	if !s.complete {
 		s.complete = true
-		if err := s.sendTable(ctx, log, func(e *entry) bool { return e.seenIn != s.reading }); err != nil {
+		if err := s.sendTable(ctx, log, s.table.pick(func(_ *Ban, seenIn uint32) bool { return seenIn != s.reading })); err != nil {
 			s.complete = false
 			return err
 		}
@@ -55,7 +56,7 @@ func (s *sharer) exchange(ctx context.Context, log Log, now int64, lifted func(B
 	if claimed, err := log.Claim(ctx); !claimed {
 		return err
 	}
-	if err := s.sendTable(ctx, log, everyEntry); err != nil {
+	if err := s.sendTable(ctx, log, s.table.All()); err != nil {
 		return err
 	}
 	return log.Trim(ctx, s.cursor)
@@ -74,8 +75,8 @@ func (s *sharer) sendBacklog(ctx context.Context, log Log) error {
 	return nil
 }
 
-func (s *sharer) sendTable(ctx context.Context, log Log, wanted func(*entry) bool) error {
-	for batch := range batches(s.table.records(wanted)) {
+func (s *sharer) sendTable(ctx context.Context, log Log, bans iter.Seq[Ban]) error {
+	for batch := range batches(encoded(bans)) {
 		// New bans do not wait for a million old ones.
 		if err := s.sendBacklog(ctx, log); err != nil {
 			return err

@@ -86,8 +86,8 @@ func (k *Keeper) Run(ctx context.Context, p Places) {
 		k.sweep(clock.Now())
 		if latest := k.Displaced(); latest != displaced {
 			displaced, fullUntil = latest, time.Now().Add(fullFor)
-			k.report(p.Log, problemFull, "the table of bans is full, so those nearest to their end are dropped early: "+
-				"ban wider networks with ipv4_prefix and ipv6_prefix, or for less long")
+			k.report(p.Log, problemFull, fmt.Sprintf("the table of bans is full, so %s, which has the largest share, drops some of its own early: "+
+				"let it ban by client_ip, ban wider networks with ipv4_prefix and ipv6_prefix, or ban for less long", *k.crowded.Load()))
 		} else if time.Now().After(fullUntil) {
 			k.report(p.Log, problemFull, "")
 		}

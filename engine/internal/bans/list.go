@@ -8,31 +8,21 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
-	"unique"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
-// records yields those of the entries that wanted picks. No lock is held while
-// the caller runs, so it may be slow, and may change the table.
-func (t *Table) records(wanted func(*entry) bool) iter.Seq[record] {
-	return func(yield func(record) bool) {
-		var picked []record
+// pick yields the bans that wanted picks. It is given only the head of each, and the
+// reading of the fleet's log that has shown it, or zero. No lock is held while the
+// caller runs, so it may be slow, and may change the table.
+func (t *Table) pick(wanted func(head *Ban, seenIn uint32) bool) iter.Seq[Ban] {
+	return func(yield func(Ban) bool) {
+		var picked []Ban
 		for i := range t.shards {
-			s := &t.shards[i]
-			picked = picked[:0]
-			s.RLock()
-			for _, e := range s.entries {
-				for ; e != nil; e = e.next {
-					if wanted(e) {
-						picked = append(picked, e.record)
-					}
-				}
-			}
-			s.RUnlock()
-			for _, r := range picked {
-				if !yield(r) {
+			picked = t.shards[i].pick(picked[:0], wanted)
+			for j := range picked {
+				if !yield(picked[j]) {
 					return
 				}
 			}
@@ -40,12 +30,30 @@ func (t *Table) records(wanted func(*entry) bool) iter.Seq[record] {
 	}
 }
 
-func everyEntry(*entry) bool { return true }
+func (s *shard) pick(picked []Ban, wanted func(*Ban, uint32) bool) []Ban {
+	s.RLock()
+	defer s.RUnlock()
+	picked = slices.Grow(picked, s.count)
+	for at := range s.all() {
+		picked = append(picked, Ban{})
+		b, c := &picked[len(picked)-1], s.cell(at)
+		var seenIn uint32
+		if c.data[0]&flagSeen != 0 {
+			seenIn = s.reading
+		}
+		if c.head(b); wanted(b, seenIn) {
+			c.tail(b)
+		} else {
+			picked = picked[:len(picked)-1]
+		}
+	}
+	return picked
+}
 
-func decoded(records iter.Seq[record]) iter.Seq[Ban] {
-	return func(yield func(Ban) bool) {
-		for r := range records {
-			if b, _ := r.ban(); !yield(b) {
+func encoded(bans iter.Seq[Ban]) iter.Seq[record] {
+	return func(yield func(record) bool) {
+		for b := range bans {
+			if !yield(b.record()) {
 				return
 			}
 		}
@@ -53,12 +61,12 @@ func decoded(records iter.Seq[record]) iter.Seq[Ban] {
 }
 
 // All yields every record, those of ended bans too, in no order.
-func (t *Table) All() iter.Seq[Ban] { return decoded(t.records(everyEntry)) }
+func (t *Table) All() iter.Seq[Ban] { return t.pick(func(*Ban, uint32) bool { return true }) }
 
 // Running yields the bans that have not ended, in no order.
 func (t *Table) Running(now int64) iter.Seq[Ban] {
 	wall := t.Wall(now)
-	return decoded(t.records(func(e *entry) bool { return e.end > wall }))
+	return t.pick(func(b *Ban, _ uint32) bool { return b.End > wall })
 }
 
 // Count returns how many bans are running in each scope. It looks again only at
@@ -69,18 +77,18 @@ func (t *Table) Count(now int64) map[Scope]int {
 		s := &t.shards[i]
 		s.Lock()
 		if s.countedUntil <= wall {
-			s.running, s.countedUntil = map[unique.Handle[Scope]]int{}, math.MaxInt64
-			for _, e := range s.entries {
-				for ; e != nil; e = e.next {
-					if e.end > wall {
-						s.running[e.scope]++
-						s.countedUntil = min(s.countedUntil, e.end)
-					}
+			s.running, s.countedUntil = map[Scope]int{}, math.MaxInt64
+			var b Ban
+			for at := range s.all() {
+				c := s.cell(at)
+				if c.head(&b); b.End > wall {
+					s.running[b.Scope]++
+					s.countedUntil = min(s.countedUntil, b.End)
 				}
 			}
 		}
 		for scope, count := range s.running {
-			total[scope.Value()] += count
+			total[scope] += count
 		}
 		s.Unlock()
 	}

@@ -2,26 +2,26 @@ package bans
 
 import (
 	"cmp"
-	"math"
 	"slices"
+	"strings"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/key"
+	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
 const (
 	// dropShare is the part of a shard that goes when the table is full. Choosing
 	// it takes a look at the whole shard, which is too dear for each new ban.
-	dropShare = 128
+	dropShare = 32
 	// shardsPerSweep keeps one sweep short.
 	shardsPerSweep = 8
 )
 
-// worth orders the records of a full table. The lowest go first.
-type worth struct {
-	class int
-	end   Millis
-}
+// class orders the records of one share. The lowest go first.
+type class uint8
 
 const (
-	classShadow = iota
+	classShadow class = iota
 	classEnded
 	// classLifted outlasts classEnded, since an older copy may still hold the ban.
 	classLifted
@@ -29,78 +29,123 @@ const (
 	classRunning
 )
 
-func (e *entry) worth(wall Millis) worth {
+func (b *Ban) class(wall Millis) class {
 	switch {
-	case e.scope.Value().Shadow:
-		return worth{classShadow, e.end}
-	case e.end > wall && e.scope.Value().Doubtful:
-		return worth{classDoubtful, e.end}
-	case e.end > wall:
-		return worth{classRunning, e.end}
-	case e.end == 0:
-		return worth{classLifted, 0}
+	case b.Shadow:
+		return classShadow
+	case b.End > wall && b.Doubtful:
+		return classDoubtful
+	case b.End > wall:
+		return classRunning
+	case b.End == 0:
+		return classLifted
 	}
-	return worth{classEnded, e.end}
+	return classEnded
 }
 
-func (w worth) compare(other worth) int {
-	return cmp.Or(cmp.Compare(w.class, other.class), cmp.Compare(w.end, other.end))
+// candidate is a record that a full table may drop.
+type candidate struct {
+	policy string
+	// address is where the record was earned from, with IPv6 by its /64.
+	address limit.Key
+	end     Millis
+	at      slot
+	// siblings is how many records of the share were earned from that address.
+	siblings int32
+	class    class
 }
 
-// makeRoom drops the records of a shard that are worth least. It drops a running
-// ban only if the shard has nothing else.
-func (t *Table) makeRoom(s *shard, wall Millis) {
-	most := len(s.entries)/dropShare + 1
-	least := make([]worth, 0, most+1)
-	for _, e := range s.entries {
-		for ; e != nil; e = e.next {
-			if w := e.worth(wall); len(least) < most || w.compare(least[most-1]) < 0 {
-				at, _ := slices.BinarySearchFunc(least, w, worth.compare)
-				least = slices.Insert(least, at, w)[:min(len(least)+1, most)]
-			}
+func (c *candidate) limiter() string   { return c.policy }
+func (c *candidate) client() limit.Key { return c.address }
+func (c *candidate) isShadow() bool    { return c.class == classShadow }
+func (c *candidate) network() limit.Key {
+	return limit.Key{Hi: c.address.Hi &^ 0xffff, Lo: c.address.Lo}
+}
+
+// sizes counts the candidates of each group.
+func sizes[G comparable](all []candidate, groupOf func(*candidate) G) (sizes map[G]int32, largest G) {
+	sizes = make(map[G]int32, len(all))
+	var most int32
+	for i := range all {
+		group := groupOf(&all[i])
+		size := sizes[group] + 1
+		if sizes[group] = size; size > most {
+			largest, most = group, size
 		}
 	}
-	if len(least) == 0 {
+	return sizes, largest
+}
+
+// only moves the candidates of a group to the front, and returns them.
+func only[G comparable](all []candidate, groupOf func(*candidate) G, group G) []candidate {
+	count := 0
+	for i := range all {
+		if groupOf(&all[i]) == group {
+			all[count], all[i] = all[i], all[count]
+			count++
+		}
+	}
+	return all[:count]
+}
+
+// crowd narrows the candidates to their largest group, if that has more than least.
+func crowd[G comparable](all []candidate, groupOf func(*candidate) G, least int) []candidate {
+	if sizes, largest := sizes(all, groupOf); int(sizes[largest]) > least {
+		return only(all, groupOf, largest)
+	}
+	return all
+}
+
+// largestShare returns the records that must make room. They are those of log_only,
+// which refuse nobody, or else those of the limiter that has most. If a /48 or an
+// address has more than batch of those, they are only its own.
+func largestShare(all []candidate, batch int) []candidate {
+	if shadows := only(all, (*candidate).isShadow, true); len(shadows) > 0 {
+		all = shadows
+	}
+	// A client that spreads its flood over many limiters can have more than any of them.
+	limiters, largest := sizes(all, (*candidate).limiter)
+	if len(limiters) > 1 {
+		all = crowd(crowd(all, (*candidate).network, int(limiters[largest])), (*candidate).limiter, 0)
+	}
+	return crowd(crowd(all, (*candidate).network, batch), (*candidate).client, batch)
+}
+
+// makeRoom drops some records of a shard, which is a fair sample of the table. They
+// all come from one share, and are running bans only if that share has nothing else.
+func (t *Table) makeRoom(s *shard, wall Millis) {
+	if s.count == 0 {
 		return
 	}
-	if least[0].class != classRunning {
-		least = slices.DeleteFunc(least, func(w worth) bool { return w.class == classRunning })
-	} else {
-		t.displaced.Add(uint64(len(least)))
+	all := make([]candidate, 0, s.count)
+	for at := range s.all() {
+		b := s.cell(at).ban()
+		all = append(all, candidate{policy: b.Policy, address: key.UsualPrefixes.OfAddress(b.Client), end: b.End, at: at, class: b.class(wall)})
 	}
-	t.drop(s, func(e *entry) bool {
-		if len(least) == 0 {
-			return false
+	batch := s.count/dropShare + 1
+	share := largestShare(all, batch)
+	siblings, _ := sizes(share, (*candidate).client)
+	for i := range share {
+		share[i].siblings = siblings[share[i].address]
+	}
+	slices.SortFunc(share, func(a, b candidate) int {
+		if a.class != b.class {
+			return int(a.class) - int(b.class)
 		}
-		at, found := slices.BinarySearchFunc(least, e.worth(wall), worth.compare)
-		if found {
-			least = slices.Delete(least, at, at+1)
-		}
-		return found
+		return cmp.Or(int(b.siblings-a.siblings), cmp.Compare(a.end, b.end))
 	})
-}
-
-// drop removes the entries of a locked shard that unwanted picks.
-func (t *Table) drop(s *shard, unwanted func(*entry) bool) {
-	for k, first := range s.entries {
-		head := first
-		for link := &head; *link != nil; {
-			if e := *link; unwanted(e) {
-				*link = e.next
-				t.size.Add(-1)
-			} else {
-				link = &e.next
-			}
+	unwanted := map[slot]bool{}
+	for _, c := range share[:min(batch, len(share))] {
+		if c.class == classRunning && share[0].class != classRunning {
+			break
 		}
-		if head == nil {
-			delete(s.entries, k)
-		} else if head != first {
-			s.entries[k] = head
-		}
+		unwanted[c.at] = true
 	}
-	if s.countedUntil = 0; len(s.entries) == 0 {
-		s.entries = nil // a map never gives memory back
+	if share[0].class == classRunning {
+		t.crowded.Store(new(strings.Clone(share[0].policy)))
+		t.displaced.Add(uint64(len(unwanted)))
 	}
+	t.size.Add(-int64(s.drop(func(at slot, _ *Ban) bool { return unwanted[at] })))
 }
 
 // sweep drops what no longer matters from the next few shards.
@@ -110,14 +155,7 @@ func (t *Table) sweep(now int64) {
 		s := &t.shards[t.swept.Add(1)%shardCount]
 		s.Lock()
 		if s.sweepAt <= wall {
-			s.sweepAt = math.MaxInt64
-			t.drop(s, func(e *entry) bool {
-				keep := e.ban().keep
-				if keep > wall {
-					s.sweepAt = min(s.sweepAt, keep)
-				}
-				return keep <= wall
-			})
+			t.size.Add(-int64(s.drop(func(_ slot, b *Ban) bool { return b.keep <= wall })))
 		}
 		s.Unlock()
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/caddyguard/caddy-guard/internal/version"
 )
 
-// record is a [Ban] as memory, storage and the fleet all hold it. The layout is
+// record is a [Ban] as storage and the fleet hold it. The layout is
 // in docs/data.md, and a change to it needs a new [version.Bans].
 type record string
 
@@ -43,10 +43,18 @@ func flagIf(is bool, flag byte) byte {
 	return 0
 }
 
-func (b *Ban) record() record {
+func (b *Ban) flags() byte {
 	clientIsKey := b.Client == addressOf(b.Key)
-	flags := flagIf(b.Everywhere, flagEverywhere) | flagIf(b.Shadow, flagShadow) | flagIf(b.Lifted, flagLifted) | flagIf(b.Doubtful, flagDoubtful) |
+	return flagIf(b.Everywhere, flagEverywhere) | flagIf(b.Shadow, flagShadow) | flagIf(b.Lifted, flagLifted) | flagIf(b.Doubtful, flagDoubtful) |
 		flagIf(b.Bucket != b.Key, flagBucket) | flagIf(b.Client.IsValid() && !clientIsKey, flagClient) | flagIf(clientIsKey, flagClientIsKey)
+}
+
+func (b *Ban) setFlags(flags byte) {
+	b.Everywhere, b.Shadow, b.Lifted, b.Doubtful = flags&flagEverywhere != 0, flags&flagShadow != 0, flags&flagLifted != 0, flags&flagDoubtful != 0
+}
+
+func (b *Ban) record() record {
+	flags := b.flags()
 	out := appendKey(append(make([]byte, 0, 256), flags, b.Bits), b.Key)
 	if flags&flagBucket != 0 {
 		out = appendKey(out, b.Bucket)
@@ -72,9 +80,8 @@ func (r record) ban() (b Ban, ok bool) {
 		return b, false
 	}
 	flags := head[0]
-	b.Everywhere, b.Shadow, b.Lifted, b.Bits = flags&flagEverywhere != 0, flags&flagShadow != 0, flags&flagLifted != 0, head[1]
-	b.Doubtful = flags&flagDoubtful != 0
-	b.Key = in.key()
+	b.setFlags(flags)
+	b.Bits, b.Key = head[1], in.key()
 	if b.Bucket = b.Key; flags&flagBucket != 0 {
 		b.Bucket = in.key()
 	}
@@ -119,6 +126,11 @@ func (r *reader) key() limit.Key {
 }
 
 func (r *reader) number() int64 {
+	// Most numbers take one byte, and are not negative.
+	if r.at < len(r.data) && r.data[r.at]&0x81 == 0 {
+		r.at++
+		return int64(r.data[r.at-1] >> 1)
+	}
 	number, size := binary.Varint([]byte(r.data[r.at:min(len(r.data), r.at+binary.MaxVarintLen64)]))
 	r.short = r.short || size <= 0
 	r.take(int64(size))

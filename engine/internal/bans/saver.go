@@ -28,7 +28,7 @@ func (s saver) Unsaved(all bool) iter.Seq[[]record] {
 			backlog.putBack(nil, overflowed)
 			return
 		}
-		for batch := range batches(s.table.records(everyEntry)) {
+		for batch := range batches(encoded(s.table.All())) {
 			// New bans do not wait for a million old ones.
 			changed, overflowed = backlog.take()
 			if ok := yield(slices.Concat(changed, batch)); !ok || overflowed {
@@ -44,5 +44,5 @@ func (s saver) Outdated(files durable.Size) bool {
 }
 
 func (s saver) Compact(read durable.Reader[record]) (iter.Seq[record], error) {
-	return s.table.records(everyEntry), s.Restore(read)
+	return encoded(s.table.All()), s.Restore(read)
 }

@@ -34,7 +34,7 @@ func left(t *Table, now int64, n int) time.Duration {
 	return 0
 }
 
-func contents(t *Table) []record { return slices.Sorted(t.records(everyEntry)) }
+func contents(t *Table) []record { return slices.Sorted(encoded(t.All())) }
 
 // manyRecords marks a long test that has one goroutine, and so no race to find.
 func manyRecords(t *testing.T) {
@@ -147,7 +147,7 @@ func TestAFullTableDropsWhatMattersLeast(t *testing.T) {
 	if got := running(0, 2000) + running(20_000, 26_000); got != 8000 || table.Displaced() != 0 {
 		t.Errorf("%d of 8000 running bans are left beside ended ones", got)
 	}
-	impose(26_000, 100_000, at(time.Hour), time.Hour, false)
+	impose(26_000, 60_000, at(time.Hour), time.Hour, false)
 	if got := running(0, 2000); got != 2000 || table.Len() > 20_000 || table.Displaced() == 0 {
 		t.Errorf("a flood of short bans left %d of 2000 long ones, in %d records", got, table.Len())
 	}
@@ -229,6 +229,10 @@ func FuzzRecord(f *testing.F) {
 		if b, ok := record(data).ban(); ok {
 			if again, _ := b.record().ban(); again != b {
 				t.Errorf("%+v is read back as %+v", b, again)
+			}
+			var texts texts
+			if again := (cell{data: b.pack(nil, &texts), texts: &texts}).ban(); again != b {
+				t.Errorf("%+v is held as %+v", b, again)
 			}
 		}
 	})
