@@ -24,7 +24,7 @@ func TestRateLimitReloadKeepsOrEmptiesBuckets(t *testing.T) {
 		"burst":     {"3/h", "burst 5", 5},
 		"key":       {"3/h", "key client_ip host", 3},
 		"prefix":    {"3/h", "ipv4_prefix 24", 3},
-		"max":       {"3/h", "max_keys 10", 3},
+		"max":       {"3/h", "max_keys 10", 1},
 	}
 	const unnamed = "rate_limit /inline 3/h\nrate_limit /a named\nrate_limit /b named\n"
 	before, after := unnamed+limitOn("removed", "3/h"), "header X-New line\n"+unnamed

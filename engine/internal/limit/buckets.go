@@ -1,6 +1,9 @@
 package limit
 
-import "sync/atomic"
+import (
+	"sync"
+	"sync/atomic"
+)
 
 // Buckets holds one limiter's counts and bans in memory, for a bounded number
 // of keys. It takes memory as it fills and runs no goroutine.
@@ -18,6 +21,9 @@ type Buckets struct {
 	activity activityClock
 	// heededUntil ends the time in which a Store's limiter heeds these counts too.
 	heededUntil atomic.Int64
+	// listing guards the shards' lists of keys, and keeps the table from being resized.
+	// It is taken before a shard's lock, and never for an event.
+	listing sync.Mutex
 }
 
 // NewBuckets returns an empty table that holds up to maxKeys keys.
@@ -193,6 +199,7 @@ func (b *Buckets) takeTracked(now int64, c *Charge) bool {
 		return false
 	}
 	fingerprint := c.Key.fingerprint()
+	// A shard that is retired has no keys, so that needs no check here.
 	s, r := b.shard(fingerprint), b.algorithm.rate(c)
 	s.Lock()
 	defer s.Unlock()
@@ -216,8 +223,7 @@ func (b *Buckets) takeTracked(now int64, c *Charge) bool {
 func (b *Buckets) peek(now int64, c *Charge) {
 	now = b.time(now)
 	fingerprint := c.Key.fingerprint()
-	s := b.shard(fingerprint)
-	s.Lock()
+	s := b.lock(fingerprint)
 	defer s.Unlock()
 	e := s.find(fingerprint)
 	if e == nil {
@@ -244,8 +250,7 @@ func (b *Buckets) peek(now int64, c *Charge) {
 func (b *Buckets) refund(now int64, c *Charge) {
 	now = b.time(now)
 	fingerprint := c.Key.fingerprint()
-	s := b.shard(fingerprint)
-	s.Lock()
+	s := b.lock(fingerprint)
 	defer s.Unlock()
 	e := s.find(fingerprint)
 	if e == nil {
@@ -263,8 +268,7 @@ func (b *Buckets) refund(now int64, c *Charge) {
 
 func (b *Buckets) reset(key Key) (found bool) {
 	fingerprint := key.fingerprint()
-	s := b.shard(fingerprint)
-	s.Lock()
+	s := b.lock(fingerprint)
 	defer s.Unlock()
 	e := s.find(fingerprint)
 	if e != nil {

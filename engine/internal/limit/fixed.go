@@ -188,7 +188,10 @@ func (b *Buckets) time(now int64) int64 { return now + b.skew.Load() }
 // claimSpare claims one of the places that a table of fixed windows has beyond
 // maxKeys. Only their keys are ever evicted, since forgetting a key would give
 // it a new month.
-func (b *Buckets) claimSpare() bool { return addBelow(&b.keys, b.maxKeys+b.maxKeys/8+8) }
+func (b *Buckets) claimSpare() bool {
+	maxKeys := b.maxKeys.Load()
+	return addBelow(&b.keys, maxKeys+maxKeys/8+8)
+}
 
 // spareFor gives a key a spare place, if need be that of the key in reach which
 // has used least, and reports whether there was one.

@@ -1,5 +1,7 @@
 package limit
 
+import "slices"
+
 // outcome is what a group's verdicts add up to.
 type outcome struct {
 	refused bool
@@ -35,27 +37,11 @@ type member struct {
 // they have fallen back to memory.
 func takeInMemory(now int64, charges []Charge, o outcome, fallback bool) outcome {
 	var space [usualGroup]member
-	members := space[:0]
-	for i := range charges {
-		c := &charges[i]
-		m := member{fingerprint: c.Key.fingerprint()}
-		if c.Limiter.Store == nil || fallback {
-			if c.rated() {
-				m.buckets = c.Limiter.Buckets.shard(m.fingerprint)
-			}
-			if c.capped() {
-				m.slots = c.Limiter.Slots.shard(m.fingerprint)
-			}
-		}
-		members = append(members, m)
-	}
 	var lockSpace [2 * usualGroup]*shard
-	locks := lockSpace[:0]
-	for i := range members {
-		locks = addLock(addLock(locks, members[i].buckets), members[i].slots)
-	}
-	for _, s := range locks {
-		s.Lock()
+	members, locks := lockMembers(charges, fallback, space[:0], lockSpace[:0])
+	for slices.ContainsFunc(locks, func(s *shard) bool { return s.retired }) {
+		unlock(locks)
+		members, locks = lockMembers(charges, fallback, space[:0], lockSpace[:0])
 	}
 	defer unlock(locks)
 	for i := range members {
@@ -69,6 +55,27 @@ func takeInMemory(now int64, charges []Charge, o outcome, fallback bool) outcome
 		members[i].leave(now, charges[i].Limiter)
 	}
 	return o
+}
+
+// lockMembers finds and locks the shards of the charges.
+func lockMembers(charges []Charge, fallback bool, members []member, locks []*shard) ([]member, []*shard) {
+	for i := range charges {
+		c := &charges[i]
+		m := member{fingerprint: c.Key.fingerprint()}
+		if c.Limiter.Store == nil || fallback {
+			if c.rated() {
+				m.buckets = c.Limiter.Buckets.shard(m.fingerprint)
+			}
+			if c.capped() {
+				m.slots = c.Limiter.Slots.shard(m.fingerprint)
+			}
+		}
+		members, locks = append(members, m), addLock(addLock(locks, m.buckets), m.slots)
+	}
+	for _, s := range locks {
+		s.Lock()
+	}
+	return members, locks
 }
 
 func unlock(locks []*shard) {

@@ -214,8 +214,7 @@ func (c *Charge) turn(now, ahead, aheadCost int64) Result {
 
 // bans reports whether a key's ban is running.
 func (b *Buckets) bans(now int64, key Key) bool {
-	s := b.shard(key.fingerprint())
-	s.Lock()
+	s := b.lock(key.fingerprint())
 	defer s.Unlock()
 	e := s.find(key.fingerprint())
 	return e != nil && e.has(banned) && e.overUntil > b.time(now)

@@ -17,12 +17,14 @@ const searchPause = 1000
 // locks a small part of the table at a time.
 func (b *Buckets) Sweep(now int64) {
 	now = b.time(micros(now))
-	for i := range b.shards {
-		if s := b.shards[i].Load(); s != nil {
-			for position, more := 0, true; more; {
-				position, more = b.sweepFrom(now, s, position)
-			}
+	for s := range b.eachShard() {
+		for position, more := 0, true; more; {
+			position, more = b.sweepFrom(now, s, position)
 		}
+	}
+	// A table that was made smaller keeps its shards until its keys have gone.
+	if 2*b.shardsNeeded() <= len(*b.shards.Load()) {
+		b.rebuild(now)
 	}
 }
 

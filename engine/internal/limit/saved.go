@@ -166,24 +166,56 @@ func (b *Buckets) toWall(ahead int64) int64 {
 // them. With all, it yields the other keys too. One goroutine at a time may call it or [Buckets.Restore].
 func (b *Buckets) Changes(ahead int64, all bool) iter.Seq[[]Change] {
 	return func(yield func([]Change) bool) {
-		for i := range b.shards {
-			if s := b.shards[i].Load(); s != nil && !yield(b.changesIn(s, b.toWall(ahead), all)) {
+		for s := range b.eachShard() {
+			if !yield(b.changesIn(s, b.toWall(ahead), all)) {
 				return
 			}
 		}
 	}
 }
 
+// Keys yields, a shard at a time, the keys of a table whose changes are tracked.
+// If the table is resized meanwhile, it yields some of them twice.
+func (b *Buckets) Keys() iter.Seq[[]Key] {
+	return func(yield func([]Key) bool) {
+		for s := range b.eachShard() {
+			if !yield(b.keysIn(s)) {
+				return
+			}
+		}
+	}
+}
+
+func (b *Buckets) keysIn(s *shard) []Key {
+	b.listing.Lock()
+	defer b.listing.Unlock()
+	s.Lock()
+	keys := slices.Collect(maps.Keys(s.changed))
+	s.Unlock()
+	return b.held(distinctKeys(append(keys, s.keys...)))
+}
+
+func distinctKeys(keys []Key) []Key {
+	slices.SortFunc(keys, func(a, b Key) int { return cmp.Or(cmp.Compare(a.Hi, b.Hi), cmp.Compare(a.Lo, b.Lo)) })
+	return slices.Compact(keys)
+}
+
+// held leaves out the keys that the table does not hold.
+func (b *Buckets) held(keys []Key) []Key {
+	return slices.DeleteFunc(keys, func(k Key) bool { return !b.Holds(k) })
+}
+
 func (b *Buckets) changesIn(s *shard, shift int64, all bool) (changes []Change) {
+	b.listing.Lock()
+	defer b.listing.Unlock()
 	s.Lock()
 	keys, held := slices.Collect(maps.Keys(s.changed)), s.len
 	s.Unlock()
 	if s.keys = append(s.keys, keys...); all || len(s.keys) > held+held/4 {
-		slices.SortFunc(s.keys, func(a, b Key) int { return cmp.Or(cmp.Compare(a.Hi, b.Hi), cmp.Compare(a.Lo, b.Lo)) })
-		if s.keys = slices.Compact(s.keys); all {
+		if s.keys = distinctKeys(s.keys); all {
 			keys = s.keys
 		}
-		s.keys = slices.Clone(slices.DeleteFunc(slices.Clone(s.keys), func(k Key) bool { return !b.Holds(k) }))
+		s.keys = slices.Clone(b.held(slices.Clone(s.keys)))
 	}
 	for _, key := range keys {
 		s.Lock()
@@ -207,8 +239,9 @@ func (b *Buckets) changesIn(s *shard, shift int64, all bool) (changes []Change) 
 func (b *Buckets) Restore(now, ahead int64, v *Saved, included bool) bool {
 	now = b.time(micros(now))
 	saved, fingerprint := v.bucket(b.algorithm, -b.toWall(ahead), new(bucketParts)), v.Key.fingerprint()
-	s := b.shard(fingerprint)
-	s.Lock()
+	b.listing.Lock()
+	defer b.listing.Unlock()
+	s := b.lock(fingerprint)
 	defer s.Unlock()
 	if saved.idle(now) || s.changed[v.Key].reset {
 		return true
@@ -291,11 +324,7 @@ func (b bucket) largestUse(now int64) (used int64) {
 
 // Holds reports whether the table has an entry for a key.
 func (b *Buckets) Holds(key Key) bool {
-	s := b.shard(key.fingerprint())
-	s.Lock()
+	s := b.lock(key.fingerprint())
 	defer s.Unlock()
 	return s.find(key.fingerprint()) != nil
 }
-
-// MaxKeys returns the size that the table was made with.
-func (b *Buckets) MaxKeys() int { return int(b.maxKeys) }

@@ -28,8 +28,10 @@ type shard struct {
 	// [activityClock]. All that a known key needs of the shard is on this cache line.
 	events uint64
 
-	len   int
-	order uint64
+	// retired is set once the keys have moved to the shards of a resized table.
+	retired bool
+	len     int
+	order   uint64
 	// share is how many keys to expect when the table is full.
 	share int
 	// tidyAt is where the search for idle keys goes on from, and searchAt is
@@ -41,7 +43,7 @@ type shard struct {
 	// changed holds the keys that [Buckets.Changes] will return.
 	changed map[Key]change
 	// keys has those that were saved or restored, since an entry has only a fingerprint.
-	// Some may be gone or repeated. It is not under the lock: only the saver uses it.
+	// Some may be gone or repeated. The table's listing lock guards it.
 	keys   []Key
 	others otherCounts
 }

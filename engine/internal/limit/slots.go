@@ -18,6 +18,9 @@ func NewSlots(maxKeys int) *Slots {
 	return s
 }
 
+// Resize changes how many keys the table has room for. No slot is lost.
+func (s *Slots) Resize(maxKeys int) { s.maxKeys.Store(int64(maxKeys)) }
+
 // InFlight returns the number of slots held, over all keys.
 func (s *Slots) InFlight() int64 { return s.inFlight.Load() }
 

@@ -33,36 +33,61 @@ func (k Key) Fingerprint() uint64 { return k.fingerprint() }
 
 // table holds up to maxKeys entries. Shards are made on first use.
 type table struct {
-	shards  []atomic.Pointer[shard]
-	maxKeys int64
+	// shards is replaced when the table is resized.
+	shards  atomic.Pointer[shardSet]
+	maxKeys atomic.Int64
 	// The padding keeps what new keys write off the line that all events read.
 	_    [64]byte
 	keys atomic.Int64
 }
 
+type shardSet []atomic.Pointer[shard]
+
+func shardsFor(keys int) int { return min(max(keys/minShardKeys, 1), maxShards) }
+
 func (t *table) init(maxKeys int) {
-	t.maxKeys = int64(maxKeys)
-	t.shards = make([]atomic.Pointer[shard], min(max(maxKeys/minShardKeys, 1), maxShards))
+	t.maxKeys.Store(int64(maxKeys))
+	t.shards.Store(new(make(shardSet, shardsFor(maxKeys))))
 }
 
+func (set shardSet) indexOf(fingerprint uint64) int {
+	return int((fingerprint >> 32) * uint64(len(set)) >> 32)
+}
+
+// shard returns where a key is. By the time that it is locked, it may be retired.
 func (t *table) shard(fingerprint uint64) *shard {
-	place := &t.shards[(fingerprint>>32)*uint64(len(t.shards))>>32]
+	set := *t.shards.Load()
+	place := &set[set.indexOf(fingerprint)]
 	if s := place.Load(); s != nil {
 		return s
 	}
-	return t.makeShard(place)
+	return t.makeShard(place, len(set))
 }
 
-func (t *table) makeShard(place *atomic.Pointer[shard]) *shard {
-	share := int(t.maxKeys) / len(t.shards)
-	place.CompareAndSwap(nil, &shard{events: rand.Uint64(), order: shardsMade.Add(1), share: share, searchAt: never})
+// lock returns a key's shard, locked.
+func (t *table) lock(fingerprint uint64) *shard {
+	for {
+		s := t.shard(fingerprint)
+		s.Lock()
+		if !s.retired {
+			return s
+		}
+		s.Unlock()
+	}
+}
+
+func (t *table) makeShard(place *atomic.Pointer[shard], shards int) *shard {
+	place.CompareAndSwap(nil, &shard{events: rand.Uint64(), order: shardsMade.Add(1), share: t.MaxKeys() / shards, searchAt: never})
 	return place.Load()
 }
 
-func (t *table) full() bool { return t.keys.Load() >= t.maxKeys }
+// MaxKeys returns how many keys the table has room for.
+func (t *table) MaxKeys() int { return int(t.maxKeys.Load()) }
+
+func (t *table) full() bool { return t.keys.Load() >= t.maxKeys.Load() }
 
 // claim counts one more key, if there is room for it.
-func (t *table) claim() bool { return addBelow(&t.keys, t.maxKeys) }
+func (t *table) claim() bool { return addBelow(&t.keys, t.maxKeys.Load()) }
 
 // addBelow adds one to a counter that is below limit, and reports whether it did.
 func addBelow(counter *atomic.Int64, limit int64) bool {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/distinct"
+	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
@@ -42,6 +43,9 @@ type form struct {
 	withoutRates bool
 }
 
+// impersonal are the attributes that say what is asked for, and not by whom.
+var impersonal = []key.AttributeKind{key.AttributeHost, key.AttributeMethod, key.AttributePath}
+
 func (l *Limiter) openCores(window time.Duration) {
 	// Slots do not depend on the rate, so requests in flight stay counted when only the rate changes.
 	slotSpace := fmt.Sprintf("%s %q /%d /%d", l.Policy, l.Keys.String(), l.Keys.V4, l.Keys.V6)
@@ -49,6 +53,7 @@ func (l *Limiter) openCores(window time.Duration) {
 		// The room is that of earlier configs, so that a reload keeps the order.
 		room := pool.Memory(l.Leases, "waiting", slotSpace, waiting.NewRoom)
 		l.turn = &waiting.Rule{Room: room, Wait: l.Wait, MaxWaiting: l.MaxWaiting, SharedKey: len(l.Keys.Parts) == 0, Exiting: l.Exiting}
+		l.turn.SharedLines = !slices.ContainsFunc(l.Keys.Attributes(), func(a key.Attribute) bool { return !slices.Contains(impersonal, a.Kind) })
 	}
 	build := func(f form) *limit.Limiter { return l.buildCore(slotSpace, window, f) }
 
@@ -89,7 +94,7 @@ func (l *Limiter) buildCore(slotSpace string, window time.Duration, f form) *lim
 	}
 	algorithm, maxKeys := l.Algorithm, l.MaxKeys
 	if f.ofValues {
-		core.OnStoreError, maxKeys = limit.FailLocal, min(distinct.PerKey*maxKeys, MostKeys)
+		core.OnStoreError, maxKeys = limit.FailLocal, l.maxValues()
 		if l.Calendar == nil {
 			algorithm = limit.TokenBucket
 		}
@@ -99,7 +104,7 @@ func (l *Limiter) buildCore(slotSpace string, window time.Duration, f form) *lim
 		core.CountOnly, core.HearsResets = l.Policy.MarksRequests(), l.StoreName == control.FleetStore
 	}
 	if !f.withoutRates {
-		core.Buckets = pool.Memory(l.Leases, "buckets", fmt.Sprint(core.BucketSpace, " ", algorithm, maxKeys), func() *limit.Buckets {
+		core.Buckets = pool.Memory(l.Leases, "buckets", fmt.Sprint(core.BucketSpace, " ", algorithm), func() *limit.Buckets {
 			return limit.NewBuckets(algorithm, maxKeys)
 		})
 	}
@@ -108,7 +113,7 @@ func (l *Limiter) buildCore(slotSpace string, window time.Duration, f form) *lim
 	}
 	core.WhenFull, core.Concurrent = l.WhenFull, l.Concurrent
 	if l.Concurrent > 0 {
-		core.Slots = pool.Memory(l.Leases, "slots", fmt.Sprint(slotSpace, " ", maxKeys), func() *limit.Slots { return limit.NewSlots(maxKeys) })
+		core.Slots = pool.Memory(l.Leases, "slots", slotSpace, func() *limit.Slots { return limit.NewSlots(maxKeys) })
 	}
 	if l.Counted != nil && l.Counted.After {
 		core.Spending = limit.Deferred
@@ -117,6 +122,22 @@ func (l *Limiter) buildCore(slotSpace string, window time.Duration, f form) *lim
 		core.Lines = &l.turn.Room.Lines
 	}
 	return core
+}
+
+func (l *Limiter) maxValues() int { return min(distinct.PerKey*l.MaxKeys, MostKeys) }
+
+// Resize gives the tables, which may be an earlier config's, the size that this one
+// asks for. It is for a config that has become the running one.
+func (l *Limiter) Resize(now int64) {
+	for _, core := range append(l.countsApart(), l.main) {
+		core.Buckets.Resize(now, l.MaxKeys)
+	}
+	if l.Distinct != nil {
+		l.Distinct.Shown.Buckets.Resize(now, l.maxValues())
+	}
+	if l.main.Slots != nil {
+		l.main.Slots.Resize(l.MaxKeys)
+	}
 }
 
 // countsApart are the counts that a key can have beside its own.

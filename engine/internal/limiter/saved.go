@@ -1,8 +1,6 @@
 package limiter
 
 import (
-	"fmt"
-
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/persist"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
@@ -14,9 +12,8 @@ func (l *Limiter) openSaved() {
 		return
 	}
 	for _, core := range l.tables() {
-		folder := pool.Zero[persist.Folder](l.Leases, "counts", core.BucketSpace)
-		keep := func() (*persist.Table, error) { return folder.Keep(core.BucketSpace, core.Buckets), nil }
-		table, _ := pool.Acquire(l.Leases, "saved", fmt.Sprint(core.BucketSpace, " ", core.Buckets.MaxKeys()), keep, (*persist.Table).Close) // keep cannot fail
+		keep := func() (*persist.Table, error) { return persist.Keep(core.BucketSpace, core.Buckets), nil }
+		table, _ := pool.Acquire(l.Leases, "saved", core.BucketSpace, keep, (*persist.Table).Close) // keep cannot fail
 		l.saved = append(l.saved, persist.Kept{Table: table, At: &durable.Place{Storage: l.Storage, Log: l.Policy.Log}})
 	}
 }

@@ -30,42 +30,20 @@ const (
 	cleanEvery   = time.Hour
 )
 
-// Folder has the tables of one limiter's identity. The zero value is ready for use.
-type Folder struct {
-	mu     sync.Mutex
-	tables []*Table
-}
-
-// Keep changes nothing until the table is restored. The hash of the identity names
-// the folder, and so is part of the stored format.
-func (f *Folder) Keep(identity string, buckets *limit.Buckets) *Table {
-	t := &Table{buckets: buckets, folder: f, key: fmt.Sprintf("%s/%.10x", countsFolder, sha256.Sum256([]byte(identity)))}
+// Keep changes nothing until the table is restored.
+func Keep(identity string, buckets *limit.Buckets) *Table {
+	t := &Table{buckets: buckets, key: folderOf(identity)}
 	t.log = durable.NewLog(t.key, format, contents{t})
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.tables = append(f.tables, t)
 	return t
 }
 
-// flush lets a new table start with all that the ones before it have counted.
-func (f *Folder) flush() {
-	f.mu.Lock()
-	tables := slices.Clone(f.tables)
-	f.mu.Unlock()
-	for _, t := range tables {
-		if t.restored.Load() {
-			t.log.Flush(false)
-		}
-	}
+// folderOf is part of the stored format.
+func folderOf(identity string) string {
+	return fmt.Sprintf("%s/%.10x", countsFolder, sha256.Sum256([]byte(identity)))
 }
 
 // Close ends the saving.
-func (t *Table) Close() {
-	t.buckets.TrackChanges(false)
-	t.folder.mu.Lock()
-	defer t.folder.mu.Unlock()
-	t.folder.tables = slices.DeleteFunc(t.folder.tables, func(other *Table) bool { return other == t })
-}
+func (t *Table) Close() { t.buckets.TrackChanges(false) }
 
 // Kept is a table in one config's storage.
 type Kept struct {

@@ -26,14 +26,14 @@ type process struct {
 
 func newDisk() *storagetest.Storage { return storagetest.New(storagetest.Plain) }
 
-func start(d *storagetest.Storage, f *Folder, a limit.Algorithm, maxKeys int) *process {
+func start(d *storagetest.Storage, a limit.Algorithm, maxKeys int) *process {
 	p := &process{limiter: limit.Limiter{Buckets: limit.NewBuckets(a, maxKeys), WhenFull: limit.Evict, Calendar: new(calendar.Calendar), KeepsWindows: a != limit.FixedWindow}}
-	p.keep(d, f, "quota")
+	p.keep(d, "quota")
 	return p
 }
 
-func (p *process) keep(d *storagetest.Storage, f *Folder, identity string) {
-	p.Tables = Tables{{f.Keep(identity, p.limiter.Buckets), &durable.Place{Storage: durable.Open(d), Log: slog.New(slog.DiscardHandler)}}}
+func (p *process) keep(d *storagetest.Storage, identity string) {
+	p.Tables = Tables{{Keep(identity, p.limiter.Buckets), &durable.Place{Storage: durable.Open(d), Log: slog.New(slog.DiscardHandler)}}}
 	p.Restore()
 }
 
@@ -71,7 +71,7 @@ func (p *process) wantLeft(t *testing.T, key uint64, want int64) {
 
 func TestCountsSurviveRestartsAndAnOutage(t *testing.T) {
 	eachAlgorithm(t, func(t *testing.T, a limit.Algorithm, d *storagetest.Storage) {
-		p := start(d, new(Folder), a, 10)
+		p := start(d, a, 10)
 		p.spend(2, 5)
 		p.spend(4, 5)
 		for range 70 {
@@ -84,8 +84,7 @@ func TestCountsSurviveRestartsAndAnOutage(t *testing.T) {
 		}
 
 		d.Fail(errors.New("no such device"))
-		folder := new(Folder)
-		p = start(d, folder, a, 10)
+		p = start(d, a, 10)
 		p.spend(1, 3)
 		_, _ = limit.Reset(&p.limiter, limit.Key{Lo: 4})
 		if p.save(t); !strings.Contains(p.Problem(), "no such device") {
@@ -96,8 +95,10 @@ func TestCountsSurviveRestartsAndAnOutage(t *testing.T) {
 		p.wantLeft(t, 1, 27)
 		p.spend(3, 9)
 
-		// A reload that raises max_keys gets what is not saved yet.
-		p = start(d, folder, a, 20)
+		// What is not saved yet moves with its key.
+		p.limiter.Buckets.Resize(clock.Now(), 100_000)
+		p.save(t)
+		p = start(d, a, 20)
 		for key, want := range map[uint64]int64{1: 27, 2: 100, 3: 91, 4: 100} {
 			p.wantLeft(t, key, want)
 		}
@@ -115,7 +116,7 @@ func TestNodesThatShareAStorageLoseNoUsageAndCountNoneTwice(t *testing.T) {
 			random, d := rand.New(rand.NewPCG(seed, 0)), storagetest.New(storagetest.Modules[seed])
 			var nodes [3]*process
 			for i := range nodes {
-				nodes[i] = start(d, new(Folder), a, 100)
+				nodes[i] = start(d, a, 100)
 			}
 			var spent [20]int64
 			for range 150 {
@@ -126,7 +127,7 @@ func TestNodesThatShareAStorageLoseNoUsageAndCountNoneTwice(t *testing.T) {
 				switch p := nodes[i]; random.IntN(12) {
 				case 0:
 					p.Flush()
-					nodes[i] = start(d, new(Folder), a, 100)
+					nodes[i] = start(d, a, 100)
 				case 1:
 					p.Tables[0].liveBytes.Store(-slackBytes) // the next save compacts
 				case 2:
@@ -156,7 +157,7 @@ func TestNodesThatShareAStorageLoseNoUsageAndCountNoneTwice(t *testing.T) {
 			for _, p := range nodes {
 				p.Flush()
 			}
-			p := start(d, new(Folder), a, 100)
+			p := start(d, a, 100)
 			for key, cost := range spent {
 				p.wantLeft(t, uint64(key), 100-cost)
 			}
@@ -167,7 +168,7 @@ func TestNodesThatShareAStorageLoseNoUsageAndCountNoneTwice(t *testing.T) {
 func TestUsageOfTwoNodesEndsWithItsMonth(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDisk()
-		a, b := start(d, new(Folder), limit.FixedWindow, 10), start(d, new(Folder), limit.FixedWindow, 10)
+		a, b := start(d, limit.FixedWindow, 10), start(d, limit.FixedWindow, 10)
 		a.spend(1, 50)
 		a.save(t)
 		time.Sleep(time.Until(time.Date(2000, 1, 31, 23, 59, 59, 0, time.UTC)))
@@ -177,18 +178,18 @@ func TestUsageOfTwoNodesEndsWithItsMonth(t *testing.T) {
 		b.spend(1, 2)
 		a.save(t)
 		b.save(t)
-		start(d, new(Folder), limit.FixedWindow, 10).wantLeft(t, 1, 97)
+		start(d, limit.FixedWindow, 10).wantLeft(t, 1, 97)
 	})
 }
 
 func TestCountsAreWrittenAgainWhenTheirFilesAreLost(t *testing.T) {
 	eachAlgorithm(t, func(t *testing.T, a limit.Algorithm, d *storagetest.Storage) {
-		p := start(d, new(Folder), a, 100_000)
+		p := start(d, a, 100_000)
 		for key := range uint64(300) {
 			p.spend(key, 5)
 		}
 		p.save(t)
-		p = start(d, new(Folder), a, 100_000)
+		p = start(d, a, 100_000)
 		p.spend(300, 5)
 		p.save(t)
 		d.Clear()
@@ -198,7 +199,7 @@ func TestCountsAreWrittenAgainWhenTheirFilesAreLost(t *testing.T) {
 		other := newDisk()
 		p.Tables[0].At = &durable.Place{Storage: durable.Open(other), Log: p.Tables[0].logger}
 		p.save(t)
-		for _, p := range []*process{start(d, new(Folder), a, 100_000), start(other, new(Folder), a, 100_000)} {
+		for _, p := range []*process{start(d, a, 100_000), start(other, a, 100_000)} {
 			for key := range uint64(301) {
 				p.wantLeft(t, key, 95)
 			}
@@ -209,7 +210,7 @@ func TestCountsAreWrittenAgainWhenTheirFilesAreLost(t *testing.T) {
 func TestAFloodGivesNoCustomerANewMonthAndFillsNoDisk(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDisk()
-		p := start(d, new(Folder), limit.FixedWindow, 200)
+		p := start(d, limit.FixedWindow, 200)
 		p.spend(0, 1)
 		for key := range uint64(60_000) {
 			if p.spend(10+key, 2) != 98 {
@@ -232,7 +233,7 @@ func TestAFloodGivesNoCustomerANewMonthAndFillsNoDisk(t *testing.T) {
 		if stored > 12_000 {
 			t.Errorf("%d records are stored", stored)
 		}
-		p = start(d, new(Folder), limit.FixedWindow, 200)
+		p = start(d, limit.FixedWindow, 200)
 		p.wantLeft(t, 0, 99)
 		p.wantLeft(t, 1, 50)
 	})
@@ -240,20 +241,20 @@ func TestAFloodGivesNoCustomerANewMonthAndFillsNoDisk(t *testing.T) {
 
 func TestTurningPersistOffAndOnCountsNothingTwice(t *testing.T) {
 	d := newDisk()
-	p := start(d, new(Folder), limit.FixedWindow, 10)
+	p := start(d, limit.FixedWindow, 10)
 	p.spend(1, 10)
 	p.Flush()
 	p.Tables[0].Close()
 	p.spend(1, 5)
-	p.keep(d, new(Folder), "quota")
+	p.keep(d, "quota")
 	p.wantLeft(t, 1, 85)
 	p.Flush()
-	start(d, new(Folder), limit.FixedWindow, 10).wantLeft(t, 1, 85)
+	start(d, limit.FixedWindow, 10).wantLeft(t, 1, 85)
 }
 
 func TestAMonthSurvivesARestartDuringAVisitToAnotherWindow(t *testing.T) {
 	eachAlgorithm(t, func(t *testing.T, a limit.Algorithm, d *storagetest.Storage) {
-		p := start(d, new(Folder), a, 10)
+		p := start(d, a, 10)
 		p.spend(1, 40)
 		visit := []limit.Charge{{Limiter: &p.limiter, Key: limit.Key{Lo: 1}, Quota: limit.Quota{Events: 2, Window: time.Millisecond}, Cost: 2}}
 		for range 2 {
@@ -263,7 +264,7 @@ func TestAMonthSurvivesARestartDuringAVisitToAnotherWindow(t *testing.T) {
 			}
 		}
 		p.save(t)
-		start(d, new(Folder), a, 10).wantLeft(t, 1, 56)
+		start(d, a, 10).wantLeft(t, 1, 56)
 	})
 }
 
@@ -271,8 +272,8 @@ func TestAFolderGoesOnceNothingInItCounts(t *testing.T) {
 	for _, module := range storagetest.Modules {
 		d, folders := storagetest.New(module), map[string]Kept{}
 		for _, identity := range []string{"in use", "removed", "rolling", "damaged"} {
-			p := start(newDisk(), new(Folder), map[bool]limit.Algorithm{true: limit.SlidingWindow, false: limit.FixedWindow}[identity == "rolling"], 10)
-			p.keep(d, new(Folder), identity)
+			p := start(newDisk(), map[bool]limit.Algorithm{true: limit.SlidingWindow, false: limit.FixedWindow}[identity == "rolling"], 10)
+			p.keep(d, identity)
 			p.spend(1, 5)
 			p.Flush()
 			folders[identity] = p.Tables[0]
@@ -306,7 +307,7 @@ func TestARecordOfVersion2(t *testing.T) {
 }
 
 func TestAMonthSurvivesAChangeOfTimeZone(t *testing.T) {
-	p := start(newDisk(), new(Folder), limit.FixedWindow, 10)
+	p := start(newDisk(), limit.FixedWindow, 10)
 	spendAt := func(zone string, at time.Time) int64 {
 		p.limiter.Calendar, _ = calendar.In(zone)
 		c := []limit.Charge{{Limiter: &p.limiter, Quota: limit.Quota{Events: 100, Window: calendar.Month}, Cost: 1}}
@@ -322,7 +323,7 @@ func TestAMonthSurvivesAChangeOfTimeZone(t *testing.T) {
 }
 
 func TestARequestAllocatesNothingToSeeThatCountsAreRestored(t *testing.T) {
-	if allocations := testing.AllocsPerRun(100, start(newDisk(), new(Folder), limit.FixedWindow, 10).Restore); allocations != 0 {
+	if allocations := testing.AllocsPerRun(100, start(newDisk(), limit.FixedWindow, 10).Restore); allocations != 0 {
 		t.Errorf("%v allocations", allocations)
 	}
 }
@@ -330,13 +331,13 @@ func TestARequestAllocatesNothingToSeeThatCountsAreRestored(t *testing.T) {
 func BenchmarkRestoreAMillionKeys(b *testing.B) {
 	const keys = 1_000_000
 	d := newDisk()
-	p := start(d, new(Folder), limit.FixedWindow, keys)
+	p := start(d, limit.FixedWindow, keys)
 	for range keys {
 		p.spend(rand.Uint64(), 1)
 	}
 	p.Flush()
 	for b.Loop() {
-		if got := start(d, new(Folder), limit.FixedWindow, keys).limiter.Buckets.Len(); got != keys {
+		if got := start(d, limit.FixedWindow, keys).limiter.Buckets.Len(); got != keys {
 			b.Fatalf("%d keys came back", got)
 		}
 	}

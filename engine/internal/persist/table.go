@@ -22,14 +22,12 @@ const (
 	slackBytes = 256 << 10
 )
 
-// Table is a table of buckets and its log. Two tables in one folder, as after a change
-// of max_keys, are to each other as two processes are.
+// Table is a table of buckets and its log.
 type Table struct {
 	key     string
 	tracked sync.Once
 	log     *durable.Log[record]
 	buckets *limit.Buckets
-	folder  *Folder
 	logger  *slog.Logger
 	// inUse means that it counted before it was kept, so its counts are the newer ones.
 	inUse    bool
@@ -47,7 +45,6 @@ func (t contents) Restore(read durable.Reader[record]) error {
 	if t.restored.Load() {
 		return nil
 	}
-	t.folder.flush()
 	f, err := fold(read, math.MaxInt64, time.Now().UnixMicro())
 	if err != nil {
 		return err
@@ -60,7 +57,7 @@ func (t contents) Restore(read durable.Reader[record]) error {
 		}
 	}
 	if leftOut > 0 {
-		t.logger.Warn("more keys were saved than fit, so those that used least start again: raise max_keys", "keys", leftOut)
+		t.logger.Warn("more keys were saved than fit, so those that used least start again: raise max_keys, and restart", "keys", leftOut)
 	}
 	t.writer, t.readUpTo, t.time = 1+rand.Int64N(1<<34-1), f.latest, f.latest
 	t.restored.Store(true)

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
@@ -32,15 +33,22 @@ type Room struct {
 	held, simulated map[limit.Key][]*waiter
 	// byKey and byClient count the places that each has.
 	byKey, byClient map[limit.Key]int64
+	// inLine counts the places of each client in each key's line, and contended has
+	// the keys for which several clients have come since their line began.
+	inLine    map[placeHolder]int64
+	contended map[limit.Key]bool
 	// running has a channel for each event that was served ahead of its verdict, to tell when it ends.
 	running map[uint64]chan int64
 }
+
+type placeHolder struct{ key, client limit.Key }
 
 // NewRoom returns an empty room.
 func NewRoom() *Room {
 	r := &Room{
 		held: map[limit.Key][]*waiter{}, simulated: map[limit.Key][]*waiter{},
 		byKey: map[limit.Key]int64{}, byClient: map[limit.Key]int64{}, running: map[uint64]chan int64{},
+		inLine: map[placeHolder]int64{}, contended: map[limit.Key]bool{},
 	}
 	r.Lines.OnFreed, r.Lines.OnEnded = r.wakeFirst, r.noteEnded
 	return r
@@ -57,13 +65,26 @@ func (r *Room) hasPlace(rule *Rule, key, client limit.Key) bool {
 	return rule.HasPlace(r.taken.Load(), r.byKey[key], r.byClient[client])
 }
 
-func (r *Room) mayJoin(rule *Rule, key, client limit.Key) bool {
+// terms says whether a client may join the line of a charge's key, and for how long.
+//
+// A rate leaves a line only the places that it serves within the wait, which can be far
+// fewer than max_waiting. So where clients share a line, each place that one has there
+// shortens its patience by one turn. It then joins only while it has fewer than are free.
+func (r *Room) terms(rule *Rule, c *limit.Charge, client limit.Key, patience time.Duration) (mayJoin bool, _ time.Duration) {
 	if r.taken.Load() == 0 {
-		return true
+		return true, patience
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.hasPlace(rule, key, client)
+	own := r.inLine[placeHolder{c.Key, client}]
+	if r.byKey[c.Key] > own {
+		r.contended[c.Key] = true
+	}
+	if own > 0 && c.Quota.Events > 0 && patience > 0 && (rule.SharedLines || r.contended[c.Key]) {
+		turns := float64(own) * float64(c.Cost) * float64(c.Quota.Window) / float64(c.Quota.Events)
+		patience = time.Duration(max(float64(patience)-turns, float64(time.Microsecond))) // any patience lets it wait for a slot
+	}
+	return r.hasPlace(rule, c.Key, client), patience
 }
 
 // enter gives a waiter a place in one of the room's lists, if there is one.
@@ -76,6 +97,7 @@ func (r *Room) enter(w *waiter, lines map[limit.Key][]*waiter) bool {
 	r.taken.Add(1)
 	r.byKey[w.key]++
 	r.byClient[w.client]++
+	r.inLine[placeHolder{w.key, w.client}]++
 	insert(lines, w)
 	return true
 }
@@ -98,11 +120,15 @@ func (r *Room) exit(w *waiter, lines map[limit.Key][]*waiter) {
 	r.taken.Add(-1)
 	countDown(r.byKey, w.key)
 	countDown(r.byClient, w.client)
+	countDown(r.inLine, placeHolder{w.key, w.client})
+	if r.byKey[w.key] == 0 {
+		delete(r.contended, w.key)
+	}
 	r.mu.Unlock()
 	r.wakeFirst(w.key)
 }
 
-func countDown(counts map[limit.Key]int64, k limit.Key) {
+func countDown[K comparable](counts map[K]int64, k K) {
 	if counts[k]--; counts[k] == 0 {
 		delete(counts, k)
 	}

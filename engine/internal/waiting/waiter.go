@@ -28,6 +28,9 @@ type Rule struct {
 	MaxWaiting int64
 	// SharedKey is set if all clients have one key, which may then take every place.
 	SharedKey bool
+	// SharedLines is set if keys tell no clients apart, as a host or a path does not. In
+	// the line of any other key, a client keeps to half only once a second client has come.
+	SharedLines bool
 	// Exiting reports that the process is shutting down. It may be nil.
 	Exiting func() bool
 }
@@ -53,9 +56,8 @@ func (rule *Rule) arrive(now, arrived int64, c *limit.Charge, client limit.Key) 
 	}
 	rule.Room.catchUp(now, c.Key)
 	deadline := arrived + int64(rule.Wait)
-	ticket := limit.Ticket{
-		ID: rand.Uint64N(1 << 53), Patience: time.Duration(deadline - now), MaxLate: leeway, MayJoin: rule.Room.mayJoin(rule, c.Key, client),
-	}
+	ticket := limit.Ticket{ID: rand.Uint64N(1 << 53), MaxLate: leeway}
+	ticket.MayJoin, ticket.Patience = rule.Room.terms(rule, c, client, time.Duration(deadline-now))
 	if limit.Queue(now, c, &ticket); !ticket.Waiting {
 		return nil
 	}
@@ -64,7 +66,8 @@ func (rule *Rule) arrive(now, arrived int64, c *limit.Charge, client limit.Key) 
 
 // Look is what a charge would get, and whether that is to wait. It changes nothing.
 func (rule *Rule) Look(now int64, c *limit.Charge, client limit.Key) (waits bool) {
-	ticket := limit.Ticket{ID: 1 << 53, Patience: rule.Wait, MayJoin: rule.Room.mayJoin(rule, c.Key, client), DryRun: true}
+	ticket := limit.Ticket{ID: 1 << 53, DryRun: true}
+	ticket.MayJoin, ticket.Patience = rule.Room.terms(rule, c, client, rule.Wait)
 	limit.Queue(now, c, &ticket)
 	return ticket.Waiting
 }

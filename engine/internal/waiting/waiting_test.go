@@ -141,3 +141,36 @@ func TestAShadowIsServedAtOnceAndJudgedInItsTurn(t *testing.T) {
 		t.Error("it was refused in its turn")
 	}
 }
+
+func TestOneClientGetsHalfOfThePlacesThatARateLeaves(t *testing.T) {
+	for _, known := range []bool{true, false} {
+		rule := &Rule{Wait: 5 * time.Second, MaxWaiting: 1000, SharedLines: known}
+		c := newCharge(rule, limit.Quota{Events: 10, Window: time.Second, Burst: 1}, 0)
+		now := clock.Now()
+		admitted := func(client uint64, requests int) (n int) {
+			for range requests {
+				if got, _ := takeOne(now, rule, c, client, nil); got.Verdict == limit.Within {
+					n++
+				}
+			}
+			return n
+		}
+		// The first passes at once. A client that seems to have the key to itself gets every place.
+		if got, want := admitted(0, 70), map[bool]int{true: 26, false: 51}[known]; got != want {
+			t.Errorf("%d requests of the flood passed or wait, want %d", got, want)
+		}
+		others := 0
+		for client := range uint64(30) {
+			others += admitted(1+client, 1)
+			now += int64(150 * time.Millisecond)
+			admitted(0, 70)
+		}
+		if want := map[bool]int{true: 30, false: 29}[known]; others != want {
+			t.Errorf("%d other clients got a place, want %d", others, want)
+		}
+		rule.Room.CatchUp(now + int64(time.Minute))
+		if r := rule.Room; len(r.inLine)+len(r.contended) != 0 {
+			t.Errorf("the room is %+v", r)
+		}
+	}
+}
