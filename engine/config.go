@@ -98,7 +98,7 @@ func (c Common) checkForList() error {
 	if err := between("status", c.Status, 400, 599); err != nil {
 		return err
 	}
-	if err := checkRefusalHeader(c.Header); err != nil {
+	if err := setting.CheckRefusalHeader(c.Header); err != nil {
 		return err
 	}
 	return checkExemptions("exempt", c.Exempt)

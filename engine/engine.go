@@ -21,6 +21,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/exempt"
+	"github.com/caddyguard/caddy-guard/engine/internal/locator"
 	"github.com/caddyguard/caddy-guard/engine/internal/passes"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
 	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
@@ -70,7 +71,7 @@ type Engine struct {
 	ringSize   Size
 	debug      bool
 	files      *source.Set
-	locators   map[string]*locator
+	locators   map[string]*locator.Locator
 	stores     map[string]*redisstore.Store
 	control    *control.Control
 	bans       engineBans
@@ -114,7 +115,7 @@ func newEngine(config Config, host Host, rehearses bool) (*Engine, error) {
 		host:      host,
 		storage:   durable.Open(host.Storage),
 		debug:     host.Log.Enabled(context.Background(), slog.LevelDebug),
-		locators:  map[string]*locator{},
+		locators:  map[string]*locator.Locator{},
 		stores:    map[string]*redisstore.Store{},
 		policies:  map[string]*Policy{},
 		friends:   new(exempt.Set),

@@ -9,6 +9,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
+	"github.com/caddyguard/caddy-guard/engine/internal/locator"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
@@ -154,15 +155,15 @@ func (p *Policy) explain(q control.Question) (api.Verdict, Decision) {
 
 // locate asks every locator, the default one first.
 func (e *Engine) locate(q control.Question) *api.Place {
-	all, locators := placeList{wantsPlace: true, wantsASN: true}, e.currentLocators()
+	all, locators := locator.Chain{Whole: true}, e.currentLocators()
 	for _, name := range slices.Sorted(maps.Keys(locators)) {
 		if name == defaultLocator {
-			all.locators = slices.Insert(all.locators, 0, locators[name])
+			all.Locators = slices.Insert(all.Locators, 0, locators[name])
 		} else {
-			all.locators = append(all.locators, locators[name])
+			all.Locators = append(all.Locators, locators[name])
 		}
 	}
-	return placeOf(all.locate(limiter.EventOf(q.Answers(nil)), true))
+	return placeOf(all.Locate(limiter.EventOf(q.Answers(nil)), true))
 }
 
 func placeOf(l Location) *api.Place {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"weak"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/locator"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
 )
 
@@ -72,7 +73,7 @@ func (e *Engine) handOver() {
 }
 
 // currentLocators is for commands, which can run while the engine closes.
-func (e *Engine) currentLocators() map[string]*locator {
+func (e *Engine) currentLocators() map[string]*locator.Locator {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.locators

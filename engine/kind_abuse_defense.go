@@ -1,20 +1,17 @@
 package engine
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
-	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
-	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
+	"github.com/caddyguard/caddy-guard/engine/internal/denials"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
@@ -115,64 +112,8 @@ func (c AbuseDefense) build(e *Engine, p *Policy) (err error) {
 	return err
 }
 
-// denyChecks come before the bucket.
-type denyChecks struct {
-	networks     *iprange.Table
-	agents       [][]byte
-	requireAgent bool
-}
-
-func (c AbuseDefense) denyChecks() (*denyChecks, error) {
-	networks, err := ipacl.NewSet(c.DenyCIDR)
-	if err != nil {
-		return nil, err
-	}
-	s := &denyChecks{networks: networks, requireAgent: c.RequireUserAgent}
-	for _, part := range c.DenyUserAgent {
-		s.agents = append(s.agents, appendLower(nil, part))
-	}
-	return s, nil
-}
-
-func (s *denyChecks) readsAgent() bool { return len(s.agents) > 0 || s.requireAgent }
-
-func (s *denyChecks) objection(ev *Event) Reason {
-	if s.networks.Lookup(ev.Client) != 0 {
-		return verdict.ReasonDenyCIDR
-	}
-	if !s.readsAgent() {
-		return verdict.ReasonNone
-	}
-	agent, _ := ev.Read(key.UserAgent) // reading a header cannot fail
-	if s.requireAgent && strings.TrimSpace(agent) == "" {
-		return verdict.ReasonMissingUserAgent
-	}
-	if len(s.agents) == 0 {
-		return verdict.ReasonNone
-	}
-	var scratch [256]byte
-	lowered := appendLower(scratch[:0], agent)
-	for _, part := range s.agents {
-		if bytes.Contains(lowered, part) {
-			return verdict.ReasonDenyUserAgent
-		}
-	}
-	return verdict.ReasonNone
-}
-
-// appendLower is [strings.ToLower] without an allocation for ASCII.
-func appendLower(buffer []byte, text string) []byte {
-	for i := range len(text) {
-		c := text[i]
-		if c >= utf8.RuneSelf {
-			return append(buffer, strings.ToLower(text[i:])...)
-		}
-		if 'A' <= c && c <= 'Z' {
-			c += 'a' - 'A'
-		}
-		buffer = append(buffer, c)
-	}
-	return buffer
+func (c AbuseDefense) denyChecks() (*denials.Checks, error) {
+	return denials.New(c.DenyCIDR, c.DenyUserAgent, c.RequireUserAgent)
 }
 
 // abuseDefense is a compiled abuse_defense, less its limiter and deny checks.
@@ -192,7 +133,7 @@ func (a *abuseDefense) judge(ev *Event, settings *tuning, dryRun bool, d *Decisi
 		return
 	}
 
-	if reason := settings.denyChecks.objection(ev); reason != verdict.ReasonNone {
+	if reason := settings.denyChecks.Objection(ev); reason != verdict.ReasonNone {
 		d.Object(reason, settings.Mode)
 		p.liftForPass(ev, settings.Mode, dryRun, d)
 	} else {
@@ -255,10 +196,10 @@ func (a *abuseDefense) explain(q control.Question, t *tuning, d *Decision, v *ap
 	answers := q.Answers(nil)
 	agent, _ := answers.Attribute(key.UserAgent) // reading a header cannot fail
 	missing := answers.Missing(*key.UserAgent)
-	if missing != "" && t.denyChecks.readsAgent() {
+	if missing != "" && t.denyChecks.ReadsAgent() {
 		// The other checks may still refuse, whatever the User-Agent is.
 		t = new(*t)
-		t.denyChecks = &denyChecks{networks: t.denyChecks.networks}
+		t.denyChecks = t.denyChecks.OfAddress()
 		defer func() {
 			if !d.Objected() && d.Result != FailOpen && !a.policy.exempt.Covers(q.Address) {
 				v.Result, v.Needs, v.Note = api.VerdictUnknown, "header:User-Agent", missing
@@ -283,7 +224,7 @@ func (a *abuseDefense) explain(q control.Question, t *tuning, d *Decision, v *ap
 }
 
 func (a *abuseDefense) unrecorded(ev *Event) string {
-	if !a.policy.configured.denyChecks.readsAgent() {
+	if !a.policy.configured.denyChecks.ReadsAgent() {
 		return ""
 	}
 	return replay.WhyUnrecorded(ev.Attributes, key.UserAgent)

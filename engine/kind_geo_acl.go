@@ -16,6 +16,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/geo"
 	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
+	"github.com/caddyguard/caddy-guard/engine/internal/locator"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
@@ -111,13 +112,11 @@ func (c GeoACL) build(e *Engine, p *Policy) error {
 	}
 	isAllowList := option == "allow"
 	list := &placeList{
-		listRules:        listRules{p},
-		places:           places,
-		allowListed:      isAllowList,
-		allowUnknown:     c.Unknown == "allow" || c.Unknown == "" && !isAllowList,
-		wantsPlace:       c.Placeholders || places.Needs()&^geo.FieldASN != 0,
-		wantsSubdivision: places.Needs()&geo.FieldSubdivision != 0 && len(c.Locator) > 1,
-		wantsASN:         c.Placeholders || places.Needs()&geo.FieldASN != 0,
+		listRules:    listRules{p},
+		places:       places,
+		allowListed:  isAllowList,
+		allowUnknown: c.Unknown == "allow" || c.Unknown == "" && !isAllowList,
+		locators:     locator.Chain{Tested: places.Needs(), Whole: c.Placeholders},
 	}
 	names := c.Locator
 	if len(names) == 0 {
@@ -131,9 +130,9 @@ func (c GeoACL) build(e *Engine, p *Policy) error {
 		if !ok {
 			return fmt.Errorf("locator: %w", undefined("geo_locator", name, slices.Collect(maps.Keys(e.locators))))
 		}
-		list.locators = append(list.locators, found)
+		list.locators.Locators = append(list.locators.Locators, found)
 	}
-	if err := list.checkServed(names); err != nil {
+	if err := list.locators.CheckServed(strings.Join(names, ", ")); err != nil {
 		return fmt.Errorf("%s: %w", option, err)
 	}
 
@@ -150,51 +149,6 @@ func (c GeoACL) build(e *Engine, p *Policy) error {
 	return nil
 }
 
-// lacks returns the fields that the entries test and no locator serves.
-func (l *placeList) lacks() geo.Fields {
-	lacking := l.places.Needs()
-	for _, source := range l.locators {
-		lacking &^= source.serves()
-	}
-	return lacking
-}
-
-// checkServed refuses entries that could never match.
-func (l *placeList) checkServed(names List) error {
-	namesRegions := false
-	for _, source := range l.locators {
-		if _, missing := source.sources(); len(missing) > 0 {
-			return nil // what it serves is not known yet
-		}
-		// A file that has lost its fields must not stop a reload while good data serves.
-		if source.table != nil && l.lacks() != 0 {
-			source.table.Restore()
-		}
-		database, ok := source.table.(*geo.Database)
-		namesRegions = namesRegions || ok && database.NamesRegions()
-	}
-	switch lacking, locators := l.lacks(), strings.Join(names, ", "); {
-	case lacking&geo.FieldSubdivision != 0 && namesRegions:
-		return fmt.Errorf("the entries test subdivision codes, and locator %s has region names and no codes: "+
-			"use an edition with ISO 3166-2 codes, such as GeoLite2 City, or remove those entries", locators)
-	case lacking != 0:
-		return fmt.Errorf("the entries test %s, which no record of locator %s has: use data that has it, such as %s, or remove those entries",
-			lacking, locators, editionWith(lacking))
-	}
-	return nil
-}
-
-// editionWith names the kind of database that serves the fields.
-func editionWith(fields geo.Fields) string {
-	switch {
-	case fields&geo.FieldSubdivision != 0:
-		return "a City database"
-	case fields == geo.FieldASN:
-		return "an ASN database"
-	}
-	return "a Country database"
-}
-
 var blockedBy = regexp.MustCompile(`(?i);\s*rel\s*=\s*("[^"]*)?blocked-by`)
 
 func (c GeoACL) namesBlocker() bool {
@@ -205,10 +159,8 @@ func (c GeoACL) namesBlocker() bool {
 type placeList struct {
 	listRules
 	places                    *geo.Places
-	locators                  []*locator
+	locators                  locator.Chain
 	allowListed, allowUnknown bool
-	wantsPlace, wantsASN      bool
-	wantsSubdivision          bool
 }
 
 func (l *placeList) judge(ev *Event, mode Mode, dryRun bool, d *Decision) {
@@ -216,7 +168,7 @@ func (l *placeList) judge(ev *Event, mode Mode, dryRun bool, d *Decision) {
 		d.Result = verdict.Exempt
 		return
 	}
-	d.Location = l.locate(ev, dryRun)
+	d.Location = l.locators.Locate(ev, dryRun)
 	switch membership := l.places.Find(d.Location); {
 	case membership == geo.Unknown:
 		if !l.allowUnknown {
@@ -227,36 +179,9 @@ func (l *placeList) judge(ev *Event, mode Mode, dryRun bool, d *Decision) {
 	}
 }
 
-// locate takes the place from the first locator that has one, and the network's
-// number likewise. If that locator has only countries, a later one may add the subdivision.
-func (l *placeList) locate(ev *Event, dryRun bool) Location {
-	var place Location
-	var asn uint32
-	lacksSubdivision := false
-	for _, source := range l.locators {
-		needsPlace, needsASN := l.wantsPlace && !place.Placed() || lacksSubdivision, l.wantsASN && asn == 0
-		if !needsPlace && !needsASN {
-			break
-		}
-		if len(l.locators) > 1 {
-			serves := source.serves()
-			if (!needsPlace || serves&^geo.FieldASN == 0) && (!needsASN || serves&geo.FieldASN == 0) {
-				continue
-			}
-		}
-		found := source.locate(ev, dryRun)
-		if !place.Placed() || lacksSubdivision && found.Country() == place.Country() {
-			place = found
-			lacksSubdivision = l.wantsSubdivision && place.Placed() && source.hidesSubdivisions()
-		}
-		asn = cmp.Or(asn, found.ASN())
-	}
-	return place.WithASN(asn)
-}
-
 // TrustsHeaders reports whether the policy reads a header locator.
 func (p *Policy) TrustsHeaders() bool {
-	return p.places != nil && slices.ContainsFunc(p.places.locators, func(l *locator) bool { return l.headers != nil })
+	return p.places != nil && len(p.places.locators.Headers()) > 0
 }
 
 func (l *placeList) fits(at Placement) error {
@@ -273,7 +198,7 @@ func (l *placeList) explain(q control.Question, t *tuning, d *Decision, v *api.V
 	if l.places.Find(d.Location) != geo.Unknown {
 		return
 	}
-	for _, header := range l.headers() {
+	for _, header := range l.locators.Headers() {
 		if missing := answers.Missing(*header); missing != "" {
 			v.Result, v.Rule, v.Needs, v.Note = api.VerdictUnknown, "location from a proxy's header", "header:"+header.Name, missing
 			return
@@ -301,16 +226,6 @@ func (l *placeList) rule(location Location) string {
 	return fmt.Sprintf("not in %s %s", verb, strings.Join(entries, " "))
 }
 
-// headers are those that the header locators read.
-func (l *placeList) headers() (headers []*Attribute) {
-	for _, locator := range l.locators {
-		if locator.headers != nil {
-			headers = append(headers, locator.headers.attributes[:]...)
-		}
-	}
-	return slices.DeleteFunc(headers, func(header *Attribute) bool { return header == nil })
-}
-
 func (l *placeList) unrecorded(ev *Event) string {
-	return replay.WhyUnrecorded(ev.Attributes, l.headers()...)
+	return replay.WhyUnrecorded(ev.Attributes, l.locators.Headers()...)
 }

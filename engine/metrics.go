@@ -91,8 +91,8 @@ func (e *Engine) Metrics(now time.Time) Metrics {
 	}
 	locators := e.currentLocators()
 	for _, name := range slices.Sorted(maps.Keys(locators)) {
-		counts := locators[name].lookups
-		m.Lookups = append(m.Lookups, LookupCount{name, counts.found.Load(), counts.notFound.Load(), counts.failed.Load()})
+		counts := locators[name].Lookups
+		m.Lookups = append(m.Lookups, LookupCount{name, counts.Found.Load(), counts.NotFound.Load(), counts.Failed.Load()})
 	}
 	for _, file := range e.files.Status(now) {
 		m.Sources = append(m.Sources, SourceState{

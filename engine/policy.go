@@ -92,7 +92,7 @@ func (p *Policy) record(plane verdict.Plane, scope verdict.Scope, ev *Event, d *
 	n := p.tally.Add(plane, scope, d)
 	if p.survey != nil && plane == PlaneHTTP {
 		if weight := p.survey.Weight(n, ev.Client); weight != 0 {
-			p.samplePeer(ev, weight)
+			p.survey.Sample(ev, weight)
 		}
 	}
 	if d.Reason != verdict.ReasonNone && d.Objected() {

@@ -124,12 +124,9 @@ func (p *Policy) sources() (all, missing []string) {
 		return p.addresses.list.Sources()
 	}
 	if p.places != nil {
-		for _, l := range p.places.locators {
-			more, lacking := l.sources()
-			all, missing = append(all, more...), append(missing, lacking...)
-		}
+		return p.places.locators.Sources()
 	}
-	return all, missing
+	return nil, nil
 }
 
 // sourceTrouble says what the policy does without its data, or without the latest.
@@ -148,8 +145,8 @@ func (p *Policy) missingSource(missing []string) string {
 	meanwhile := "its entries match no one"
 	if p.places != nil {
 		meanwhile = "it places no one"
-		if lacking := p.places.lacks(); len(missing) == 0 && lacking != 0 {
-			return fmt.Sprintf("Its entries test %s, which the data that came after the load does not have: use %s.", lacking, editionWith(lacking))
+		if len(missing) == 0 {
+			return p.places.locators.Unserved()
 		}
 	}
 	if len(missing) == 0 {
@@ -167,7 +164,7 @@ func (e *Engine) Refresh(r api.RefreshRequest) (api.RefreshResult, error) {
 		if i := slices.IndexFunc(policies, func(p *Policy) bool { return p.Name() == r.Policy }); i >= 0 {
 			names, _ = policies[i].sources()
 		} else if named != nil {
-			names, _ = named.sources()
+			names, _ = named.Sources()
 		} else if _, err := e.control.Status(r.Policy, ""); err != nil { // for its advice on the name
 			return api.RefreshResult{}, err
 		}

@@ -7,6 +7,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/geo"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
+	"github.com/caddyguard/caddy-guard/engine/internal/peers"
 	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
@@ -83,6 +84,8 @@ const (
 	ReasonStoreDown, ReasonBodyTooLarge, ReasonConcurrency = verdict.ReasonStoreDown, verdict.ReasonBodyTooLarge, verdict.ReasonConcurrency
 
 	HeadersIETF = verdict.HeadersIETF
+
+	ForwardingTrusted, ForwardingIgnored = peers.ForwardingTrusted, peers.ForwardingIgnored
 )
 
 // PlaceholderAttribute is the attribute for a placeholder, named without braces.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/denials"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 )
@@ -14,7 +15,7 @@ import (
 type tuning struct {
 	limiter.Terms
 	// denyChecks are those of an abuse_defense.
-	denyChecks *denyChecks
+	denyChecks *denials.Checks
 	// changes is how this differs from the configured tuning.
 	changes api.Settings
 }

@@ -2,12 +2,10 @@ package engine
 
 import (
 	"fmt"
-	"net/http"
-	"net/netip"
-	"sync/atomic"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/fetch"
 	"github.com/caddyguard/caddy-guard/engine/internal/geo"
+	"github.com/caddyguard/caddy-guard/engine/internal/locator"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 	"github.com/caddyguard/caddy-guard/engine/internal/source"
@@ -132,114 +130,36 @@ func (c GeoLocator) checkHeaders() error {
 	return nil
 }
 
-// locator is a compiled geo_locator: a table by address, or headers.
-type locator struct {
-	table interface {
-		Locate(netip.Addr) geo.Location
-		Serves() geo.Fields
-		Sources() (all, missing []string)
-		Restore()
-	}
-	headers *headerLocator
-	lookups *lookupCounts
-}
-
-type lookupCounts struct{ found, notFound, failed atomic.Uint64 }
-
-type headerLocator struct {
-	reader *geo.HeaderReader
-	// attributes are country, subdivision and continent; nil if not sent.
-	attributes [3]*Attribute
-	fields     geo.Fields
-}
-
 func (e *Engine) addLocator(name string, config GeoLocator) error {
-	built := &locator{}
 	err := firstError(CheckName(name), config.Check())
 	if err == nil {
-		err = config.open(e, built)
+		e.locators[name], err = config.open(e, pool.Zero[locator.Lookups](e.leases, "lookups", name))
 	}
 	if err != nil {
 		return config.Origin.Wrap(fmt.Sprintf("geo_locator %q", name), err)
 	}
-	built.lookups = pool.Zero[lookupCounts](e.leases, "lookups", name)
-	e.locators[name] = built
 	return nil
 }
 
-func (c GeoLocator) open(e *Engine, l *locator) (err error) {
+func (c GeoLocator) open(e *Engine, lookups *locator.Lookups) (_ *locator.Locator, err error) {
 	remotes := &remotes{Fetch: c.Fetch, engine: e}
+	var table locator.Table
 	switch c.Type {
 	case "mmdb":
 		options := geo.MMDBOptions{Schema: c.Schema, Fields: c.fieldPaths(), Watch: c.settings()}
 		if options.Location, err = remotes.location("path", c.Path); err == nil {
-			l.table, err = geo.OpenMMDB(e.files, options)
+			table, err = geo.OpenMMDB(e.files, options)
 		}
 	case "geofeed":
 		options := geo.GeofeedOptions{Entries: c.Entry, Files: make([]source.Location, len(c.File)), Watch: c.settings()}
 		for i, file := range c.File {
 			if options.Files[i], err = remotes.location("file", file); err != nil {
-				return err
+				return nil, err
 			}
 		}
-		l.table, err = geo.OpenGeofeed(e.files, options)
+		table, err = geo.OpenGeofeed(e.files, options)
 	default:
-		l.headers = &headerLocator{reader: geo.NewHeaderReader(c.UnknownValues)}
-		// A continent is derived from the country where no header carries it.
-		gives := [3]geo.Fields{geo.FieldCountry | geo.FieldContinent, geo.FieldSubdivision, geo.FieldContinent}
-		for i, header := range [3]string{c.Country, c.Subdivision, c.Continent} {
-			if header != "" {
-				l.headers.attributes[i] = &Attribute{Kind: AttributeProxyHeader, Name: http.CanonicalHeaderKey(header)}
-				l.headers.fields |= gives[i]
-			}
-		}
+		return locator.OfHeaders(c.Country, c.Subdivision, c.Continent, c.UnknownValues, lookups), nil
 	}
-	return err
-}
-
-func (l *locator) serves() geo.Fields {
-	if l.headers != nil {
-		return l.headers.fields
-	}
-	return l.table.Serves()
-}
-
-func (l *locator) sources() (all, missing []string) {
-	if l.table == nil {
-		return nil, nil
-	}
-	return l.table.Sources()
-}
-
-// hidesSubdivisions reports whether the locator has countries alone. A geofeed
-// never counts, since its author may have left a subdivision out on purpose.
-func (l *locator) hidesSubdivisions() bool {
-	_, isGeofeed := l.table.(*geo.Geofeed)
-	return !isGeofeed && l.serves()&(geo.FieldCountry|geo.FieldSubdivision) == geo.FieldCountry
-}
-
-func (l *locator) locate(ev *Event, dryRun bool) Location {
-	var found Location
-	counter := &l.lookups.notFound
-	switch {
-	case l.headers != nil:
-		var values [3]string
-		for i, attribute := range l.headers.attributes {
-			if attribute != nil {
-				values[i], _ = ev.Read(attribute) // reading a header cannot fail
-			}
-		}
-		found = l.headers.reader.Locate(values[0], values[1], values[2])
-	case ev.Client.IsValid():
-		found = l.table.Locate(ev.Client)
-	default:
-		counter = &l.lookups.failed
-	}
-	if found != (Location{}) {
-		counter = &l.lookups.found
-	}
-	if !dryRun {
-		counter.Add(1)
-	}
-	return found
+	return locator.OfTable(table, lookups), err
 }
