@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/logwalk"
@@ -59,22 +57,13 @@ func (app *App) Explain(r api.ExplainRequest) (api.Explanation, error) {
 
 // describedRequest also returns the URL as it was understood, without any password.
 func describedRequest(r api.ExplainRequest) (d logwalk.Description, target string, err error) {
-	text := strings.TrimSpace(r.URL)
-	if !strings.Contains(text, "://") {
-		text = "https://" + text
+	d = logwalk.NewDescription()
+	d.Peer = r.Peer
+	if target, err = d.SetURL(r.URL); err != nil {
+		return d, "", fmt.Errorf("url: %w", err)
 	}
-	u, err := url.Parse(text)
-	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" {
-		// A URL may hold a secret, so the error does not quote it.
-		return d, "", errors.New("url: it is not an HTTP URL with a host: write one such as https://example.com/path")
-	}
-	u.User, u.Fragment = nil, ""
-	d = logwalk.Description{
-		Peer: r.Peer, Method: strings.ToUpper(cmp.Or(r.Method, http.MethodGet)), Host: u.Host, URI: u.RequestURI(), TLS: u.Scheme == "https",
-		Header: http.Header{}, Placeholders: map[string]string{},
-	}
-	if !httpguts.ValidHeaderFieldName(d.Method) {
-		return d, "", fmt.Errorf("method: %.40q is not a method: write one such as POST", r.Method)
+	if err := d.SetMethod(cmp.Or(r.Method, http.MethodGet)); err != nil {
+		return d, "", fmt.Errorf("method: %w", err)
 	}
 	setHeader := func(name, value string) {
 		d.Header[http.CanonicalHeaderKey(name)] = slices.DeleteFunc([]string{value}, func(value string) bool { return value == "" })
@@ -92,11 +81,8 @@ func describedRequest(r api.ExplainRequest) (d logwalk.Description, target strin
 	if host := d.Header.Get("Host"); host != "" {
 		return d, "", errors.New("headers: the host comes from the URL: write it there")
 	}
-	return d, u.String(), nil
+	return d, target, nil
 }
-
-// explainerVar holds the *explainer of a request that is only described.
-const explainerVar = "guard_explainer"
 
 // explainer stands in for the handlers and matchers on a described request's way.
 type explainer struct {
@@ -107,14 +93,8 @@ type explainer struct {
 
 func (x *explainer) begin(v *logwalk.Visit) {
 	x.visit = v
-	caddyhttp.SetVar(v.Request.Context(), explainerVar, x)
+	caddyhttp.SetVar(v.Request.Context(), standInVar, x)
 	x.refused = x.inquiry.Challenged(walkedAttributes{visit: v})
-}
-
-// explainerOf is nil for a real request.
-func explainerOf(r *http.Request) *explainer {
-	x, _ := caddyhttp.GetVar(r.Context(), explainerVar).(*explainer)
-	return x
 }
 
 func (x *explainer) checkpoint(handler caddyhttp.MiddlewareHandler) logwalk.Checkpoint {

@@ -148,7 +148,7 @@ func (m *gateMatcher) mayRefuse(r *http.Request) bool {
 
 // MatchWithError implements [caddyhttp.RequestMatcherWithError].
 func (m *gateMatcher) MatchWithError(r *http.Request) (bool, error) {
-	if x := explainerOf(r); x != nil {
+	if x := standInOf(r); x != nil {
 		return x.match(m.gate), nil
 	}
 	if isTooEarly(r, m.gate) {

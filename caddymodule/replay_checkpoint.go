@@ -23,6 +23,8 @@ import (
 type logReplayer struct {
 	rehearsal *engine.Rehearsal
 	loader    logwalk.Loader
+	// cases, if set, judges in its place.
+	cases *caseRun
 	// lastSkipped keeps a request that may take several ways from counting once for each.
 	lastSkipped map[*engine.Policy]*accesslog.Record
 }
@@ -47,6 +49,9 @@ func (r *logReplayer) loadHandler(ctx caddy.Context, name string, config json.Ra
 	if unreachable != "" {
 		r.skip(g.gates(), unreachable, nil)
 	}
+	if r.cases != nil {
+		return func(_ *logwalk.Visit, whyUnknown string) bool { return r.cases.pass(g, zones, whyUnknown, false) }, nil
+	}
 	return func(v *logwalk.Visit, whyUnknown string) bool { return r.visit(g, zones, v, whyUnknown) }, nil
 }
 
@@ -56,6 +61,13 @@ func (r *logReplayer) loadListener(ctx caddy.Context, config json.RawMessage) (l
 		return nil, err
 	}
 	l := module.(*Listener)
+	if r.cases != nil {
+		return func(v *logwalk.Visit, whyUnknown string) bool {
+			return l.walk(v, whyUnknown, true, func(g *guard, whyUnknown string) bool {
+				return r.cases.pass(g, nil, whyUnknown, !slices.Contains(l.guards, g))
+			})
+		}, nil
+	}
 	if l.connections != nil {
 		r.skip(l.connections.gates, "it counts connections, and a log has requests", nil)
 	}

@@ -2,11 +2,26 @@ package caddymodule
 
 import (
 	"cmp"
+	"net/http"
 	"slices"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/logwalk"
 	"github.com/caddyguard/caddy-guard/engine"
 )
+
+// standInVar holds the [standIn] of a request that is only described.
+const standInVar = "guard_stand_in"
+
+// standIn answers for our matchers, which Caddy's own may have inside them.
+type standIn interface{ match(*engine.Gate) bool }
+
+// standInOf is nil for a real request.
+func standInOf(r *http.Request) standIn {
+	x, _ := caddyhttp.GetVar(r.Context(), standInVar).(standIn)
+	return x
+}
 
 // guarded is a handler that embeds a guard.
 type guarded interface{ walked() *guard }

@@ -60,6 +60,10 @@ type Host struct {
 	Committed func() bool
 	// Offline checks a config without fetching: its URLs and DNS names stay empty.
 	Offline bool
+
+	// keepsModes and copies are for [NewTrial].
+	keepsModes bool
+	copies     map[string][]byte
 }
 
 // Engine is one loaded config. Its gates keep working after [Engine.Close],
@@ -124,7 +128,7 @@ func newEngine(config Config, host Host, rehearses bool) (*Engine, error) {
 		return pool.Zero[source.Counters](e.leases, "source", path)
 	})
 	e.files.Join(pool.Zero[source.Process](e.leases, "sources", ""))
-	e.files.FetchWith(source.Downloads{Storage: e.storage, Offline: host.Offline})
+	e.files.FetchWith(source.Downloads{Storage: e.storage, Offline: host.Offline, Copies: host.copies})
 	if err := e.load(config); err != nil {
 		e.Close()
 		return nil, err

@@ -136,12 +136,7 @@ func (p *Policy) explain(q control.Question) (api.Verdict, Decision) {
 	if p.rules.explain(q, current, &d, &v); v.Result != "" {
 		return v, Decision{Policy: &p.Author}
 	}
-	v.Result, v.Reason, v.Refused = d.Result.String(), d.Reason.String(), d.Refused
-	v.Key, v.Location, v.WaitSeconds = d.Key(), placeOf(d.Location), setting.WholeSeconds(d.Wait)
-	if d.Quota.Window != 0 {
-		rate := Rate{Events: d.Quota.Limit, Window: d.Quota.Window}
-		v.Quota = &api.QuotaLeft{Rate: rate.String(), Remaining: d.Quota.Remaining, ResetSeconds: setting.WholeSeconds(d.Quota.Reset)}
-	}
+	describeDecision(&d, &v)
 	switch {
 	case d.Result == verdict.Exempt && p.exempt.Covers(q.Address):
 		v.Rule, v.File, v.Line = "exempt "+p.exemptingEntry(q.Address), origin.File, origin.Line
@@ -151,6 +146,15 @@ func (p *Policy) explain(q control.Question) (api.Verdict, Decision) {
 		p.engine.challenges.Explain(&d, &v)
 	}
 	return v, d
+}
+
+func describeDecision(d *Decision, v *api.Verdict) {
+	v.Result, v.Reason, v.Refused = d.Result.String(), d.Reason.String(), d.Refused
+	v.Key, v.Location, v.WaitSeconds, v.Quota = d.Key(), placeOf(d.Location), setting.WholeSeconds(d.Wait), nil
+	if d.Quota.Window != 0 {
+		rate := Rate{Events: d.Quota.Limit, Window: d.Quota.Window}
+		v.Quota = &api.QuotaLeft{Rate: rate.String(), Remaining: d.Quota.Remaining, ResetSeconds: setting.WholeSeconds(d.Quota.Reset)}
+	}
 }
 
 // locate asks every locator, the default one first.

@@ -74,7 +74,7 @@ func (e *Engine) define(name string, config policyConfig) (*Policy, error) {
 	if err := config.build(e, p); err != nil {
 		return nil, p.wrap(err)
 	}
-	if e.rehearses && p.configured.Mode == ModeLogOnly {
+	if e.rehearses && !e.host.keepsModes && p.configured.Mode == ModeLogOnly {
 		p.configured.Mode = ModeEnforce
 	}
 	p.setTuning(&p.configured)

@@ -38,10 +38,14 @@ type Outcome struct {
 
 // NewRehearsal checks the config and reads its files. expand is [Host.Expand].
 func NewRehearsal(config Config, expand func(string) (string, error)) (*Rehearsal, error) {
+	return newRehearsal(config, Host{Expand: expand})
+}
+
+func newRehearsal(config Config, host Host) (*Rehearsal, error) {
 	config.Stores, config.RecentRequests = unusedStores(maps.Keys(config.Stores)), SizeOff
 	// A replay tells nobody and a log holds no pass, so these secrets need not be at hand.
 	config.Notify, config.Challenge = nil, Challenge{}
-	e, err := newEngine(config, Host{Expand: expand}, true)
+	e, err := newEngine(config, host, true)
 	if err != nil {
 		return nil, err
 	}
@@ -109,6 +113,7 @@ func (r *Rehearsal) Judge(g *Gate, ev *Event, outcome Outcome) Decisions {
 	if refusal != nil {
 		r.counts.Refuse(replay.Refusal{
 			Client: ev.Client, Policy: refusal.Policy.Name(), Reason: refusal.Reason.String(), Attributes: ev.Attributes, Challenged: refusal.Challengeable(),
+			Prefixes: refusal.Policy.Prefixes,
 		})
 	}
 	for i := range decisions {
@@ -141,7 +146,7 @@ func (r *Rehearsal) Judge(g *Gate, ev *Event, outcome Outcome) Decisions {
 func (r *Rehearsal) Banned(ev *Event) bool {
 	d, banned := r.engine.Banned(ev)
 	if banned {
-		r.counts.Refuse(replay.Refusal{Client: ev.Client, Policy: d.Policy.Name(), Reason: d.Reason.String(), Attributes: ev.Attributes})
+		r.counts.Refuse(replay.Refusal{Client: ev.Client, Policy: d.Policy.Name(), Reason: d.Reason.String(), Attributes: ev.Attributes, Prefixes: d.Policy.Prefixes})
 		counts := r.counts.Of(d.Policy.Name())
 		counts.Judged++
 		counts.WouldBlock++

@@ -82,6 +82,7 @@ const (
 	FailOpen, Passed             = verdict.FailOpen, verdict.Passed
 
 	ReasonStoreDown, ReasonBodyTooLarge, ReasonConcurrency = verdict.ReasonStoreDown, verdict.ReasonBodyTooLarge, verdict.ReasonConcurrency
+	ReasonInternalError                                    = verdict.ReasonInternalError
 
 	HeadersIETF = verdict.HeadersIETF
 

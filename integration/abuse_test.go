@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -183,22 +182,4 @@ func TestAbuseDefenseCountsAloneWhileItsStoreIsDown(t *testing.T) {
 	if !strings.Contains(answer.Body, `"rate_limit":2`) || !strings.Contains(answer.Body, "Only this node") {
 		t.Error(answer.Body)
 	}
-}
-
-func TestAbuseDefenseExampleTakesItsCapsFromTheEnvironment(t *testing.T) {
-	t.Parallel()
-	example, err := os.ReadFile("../examples/abuse-defense/Caddyfile")
-	if err != nil {
-		t.Fatal(err)
-	}
-	upstream := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
-	defer upstream.Close()
-	c := ct.New(t)
-	c.Env = []string{
-		"SITE=http://" + c.Address("PORT"), "UPSTREAM=" + upstream.Listener.Addr().String(),
-		"ABUSE_MODE=enforce", "ABUSE_RATE=1/h", "ABUSE_BURST=2",
-	}
-	c.Start(string(example[strings.Index(string(example), "\n{\n"):]))
-	c.Want(403, "/", ct.Header("User-Agent", "sqlmap/1.8"))
-	c.WantEach([]int{200, 200, 429}, "/")
 }

@@ -320,7 +320,7 @@ func TestOfflineReplaySaysWhatItCannotJudgeAndTouchesNothing(t *testing.T) {
 	want := map[string]string{
 		"token": "6 the Authorization header is redacted", "body": "1 request bodies", "mapped": "6 the placeholder {plan}",
 		"slots": "6 `concurrent`", "by_cookie": "6 the Cookie header is redacted", "trap": "1 its honeypot",
-		"after_files": "1 a rewrite before it", "after_auth": "1 the reverse_proxy handler", "on_errors": "0 it is inside handle_errors",
+		"after_files": "1 a rewrite before it", "on_errors": "0 it is inside handle_errors",
 		"unused": "0 no HTTP route",
 	}
 	for _, gap := range report.Unjudged {
@@ -329,7 +329,7 @@ func TestOfflineReplaySaysWhatItCannotJudgeAndTouchesNothing(t *testing.T) {
 		}
 		delete(want, gap.Policy)
 	}
-	if len(want) > 0 || report.WouldBlock != 2 || !strings.Contains(fmt.Sprint(report.Notes), "layer4 app were not replayed") {
+	if len(want) > 0 || report.WouldBlock != 3 || !strings.Contains(fmt.Sprint(report.Notes), "layer4 app were not replayed") {
 		t.Errorf("not reported: %v\n%+v", want, report)
 	}
 
@@ -384,5 +384,86 @@ func TestOfflineReplayRefusesBadInput(t *testing.T) {
 		"at wrong.caddyfile:2":          {"words.log", "--config", "wrong.caddyfile"},
 	} {
 		wantReplayError(t, c, text, args...)
+	}
+}
+
+func TestOfflineReplayGoesPastForwardAuth(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, `{
+		servers {
+			trusted_proxies static 127.0.0.1/32
+		}
+	}
+	:$PORT {
+		log {
+			output file $DIR/access.log
+		}
+		log_append X-User {header.X-User}
+		route {
+			request_header -X-User
+			forward_auth 127.0.0.1:$PORT_AUTH {
+				uri /check
+				copy_headers X-User X-Team
+			}
+			rate_limit 2/d {
+				name user
+				key header:X-User
+			}
+			rate_limit 9/d {
+				name team
+				key header:X-Team
+			}
+			rate_limit 9/d {
+				name address
+			}
+			respond ok
+		}
+	}
+	:$PORT_AUTH {
+		@anonymous not header Authorization *
+		respond @anonymous 401
+		header X-User {header.Authorization}
+	}`)
+	c.WantEach([]int{401, 401, 401}, "/")
+	c.WantEach([]int{200, 200, 429}, "/", ct.Header("Authorization", "ann"))
+	c.WantEach([]int{200}, "/", ct.Header("Authorization", "bob"), ct.Header("X-User", "ann"))
+	var log []byte
+	ct.Eventually(t, "every request to be logged", func() bool {
+		log, _ = os.ReadFile(c.Path("access.log"))
+		return bytes.Count(log, []byte("\n")) == 7
+	})
+	report := replayed[caddymodule.LogReplay](t, c, "access.log", "--config", "Caddyfile")
+	got := fmt.Sprint(report.WouldBlock)
+	for _, p := range report.Policies {
+		got += fmt.Sprint(", ", p.Policy, " ", p.Judged)
+	}
+	if got != "1, address 3, team 0, user 4" || len(report.Unjudged) != 1 || !strings.Contains(report.Unjudged[0].Reason, "add `log_append X-Team {header.X-Team}`") {
+		t.Errorf("refused and judged: %s\n%+v", got, report.Unjudged)
+	}
+}
+
+func TestOfflineReplayNamesWhoRefusedAndCanFailABuild(t *testing.T) {
+	t.Parallel()
+	config := "a.test {\nrate_limit 1/m {\nname busy\nipv6_prefix 128\n}\n}\n"
+	for i := range 200 {
+		config += fmt.Sprintf("idle%d.test {\nrate_limit 1/m\n}\n", i)
+	}
+	var log string
+	for _, host := range []int{1, 1, 2, 2, 3} {
+		log += fmt.Sprintf(`a.test 2001:db8::%d - - [01/Mar/2026:03:00:00 +0000] "GET /a HTTP/1.1" 200 10`+"\n", host)
+	}
+	o := operator{ct.New(t).WriteFile("Caddyfile", config).WriteFile("a.log", log), t}
+	output := o.run("replay a.log --fail-over 40", "2 (40%)", "busy rate_limit 5 0 2", "200 policies refused nothing", "2001:db8::1 1 busy", "2001:db8::2 1 busy")
+	if strings.Contains(output, "idle") {
+		t.Errorf("idle policies are listed:\n%s", output)
+	}
+	o.run("replay a.log --all", "idle199.test")
+	if stdout, stderr, err := o.Run("guard", "replay", "a.log", "--fail-over", "39.9%"); err == nil || !strings.Contains(stdout, "busy") || !strings.Contains(stderr, "2 of 5 requests") {
+		t.Errorf("%v\n%s%s", err, stdout, stderr)
+	}
+	// A draft that met no request must not pass.
+	o.WriteFile("Caddyfile", "a.test {\nrate_limit /other 1/m\n}\n")
+	if _, stderr, err := o.Run("guard", "replay", "a.log", "--fail-over", "5"); err == nil || !strings.Contains(stderr, "no request was judged") {
+		t.Errorf("%v\n%s", err, stderr)
 	}
 }

@@ -3,9 +3,11 @@ package cli
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 
 	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
@@ -26,6 +28,21 @@ func (o *options) client() (adminclient.Client, error) {
 		return adminclient.Client{}, fmt.Errorf("finding the admin address in --config: %w", err)
 	}
 	return adminclient.Client{Address: address}, nil
+}
+
+// offlineConfig adapts --config for a command that needs no server. files are the command's other inputs.
+func (o *options) offlineConfig(verb string, files []string) ([]byte, error) {
+	switch {
+	case o.address != "":
+		return nil, fmt.Errorf("this %s needs no server: remove --address", verb)
+	case o.config == "-" && slices.Contains(files, "-"):
+		return nil, errors.New("standard input cannot be both the config and another file: name a file for one of them")
+	}
+	config, _, _, err := caddycmd.LoadConfig(o.config, o.adapter)
+	if err == nil && len(config) == 0 {
+		err = fmt.Errorf("there are no policies to %s: add --config <Caddyfile or JSON>", verb)
+	}
+	return config, err
 }
 
 // get calls a route and prints its answer: as JSON with --json, else with show.

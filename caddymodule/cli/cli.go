@@ -23,6 +23,7 @@ is refused, and changes limits without a reload.
   Unblock   reset, exempt
   Tighten   ban, set, mode
   Undo      overrides, overrides remove
+  Try       test, replay
   Fetch     refresh
   Identify  version
 

@@ -16,6 +16,7 @@ var commands = []func(*options) *cobra.Command{
 	overridesCommand,
 	refreshCommand,
 	replayCommand,
+	testCommand,
 	dashboardCommand,
 	versionCommand,
 }

@@ -79,17 +79,11 @@ func showExplanation(w io.Writer, e api.Explanation) {
 	table := newTable(w, "POLICY", "VERDICT", "RULE", "WHERE", "QUOTA")
 	var notes []string
 	for _, v := range e.Policies {
-		verdict, where := v.Result, ""
-		if v.Reason != "" {
-			verdict += " (" + v.Reason + ")"
-		}
-		if v.AsMatcher {
-			verdict += ", as a matcher"
-		}
+		where := ""
 		if v.Line != 0 {
 			where = fmt.Sprintf("%s:%d", v.File, v.Line)
 		}
-		table.row(v.Policy, verdict, v.Rule, where, quotaLeft(v))
+		table.row(v.Policy, verdictOf(v), v.Rule, where, quotaLeft(v))
 		if !v.Attached {
 			notes = append(notes, v.Policy+": it guards no route, so its verdict refuses no one")
 		} else if v.Note != "" {
@@ -118,6 +112,17 @@ func showExplanation(w io.Writer, e api.Explanation) {
 		fmt.Fprintln(w)
 		showOverrideTable(w, e.Overrides)
 	}
+}
+
+func verdictOf(v api.Verdict) string {
+	text := v.Result
+	if v.Reason != "" {
+		text += " (" + v.Reason + ")"
+	}
+	if v.AsMatcher {
+		text += ", as a matcher"
+	}
+	return text
 }
 
 func quotaLeft(v api.Verdict) string {

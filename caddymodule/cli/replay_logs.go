@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -12,7 +13,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	caddycmd "github.com/caddyserver/caddy/v2/cmd"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
@@ -21,21 +21,19 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
-func replayLogs(cmd *cobra.Command, o *options, names []string, host string) error {
-	switch {
-	case o.address != "":
-		return errors.New("replaying logs needs no server: remove --address")
-	case o.config == "-" && slices.Contains(names, "-"):
-		return errors.New("standard input cannot be both the config and a log: name a file for one of them")
-	case strings.Contains(host, "/"):
-		return fmt.Errorf("--host %q is not a host: write one such as example.com or example.com:8443", host)
+// logReplayFlags belong to a replay of logs.
+type logReplayFlags struct {
+	host string
+	all  bool
+}
+
+func replayLogs(cmd *cobra.Command, o *options, names []string, flags logReplayFlags, most *percent) error {
+	if strings.Contains(flags.host, "/") {
+		return fmt.Errorf("--host %q is not a host: write one such as example.com or example.com:8443", flags.host)
 	}
-	config, _, _, err := caddycmd.LoadConfig(o.config, o.adapter)
+	config, err := o.offlineConfig("replay", names)
 	if err != nil {
 		return err
-	}
-	if len(config) == 0 {
-		return errors.New("there are no policies to replay the logs against: add --config <Caddyfile or JSON>")
 	}
 	var input logFiles
 	defer input.close()
@@ -45,7 +43,7 @@ func replayLogs(cmd *cobra.Command, o *options, names []string, host string) err
 		}
 	}
 	stopProgress := input.showProgress()
-	replay, err := caddymodule.ReplayLogs(config, input.logs, host)
+	replay, err := caddymodule.ReplayLogs(config, input.logs, flags.host)
 	stopProgress()
 	switch {
 	case err != nil:
@@ -61,10 +59,15 @@ func replayLogs(cmd *cobra.Command, o *options, names []string, host string) err
 		return fmt.Errorf("%s, for %s, matched no site of the config: replay against the config that has that site, or add the host to the site's address",
 			theRequests(replay.Requests), safe(strings.Join(replay.UnmatchedHosts, ", ")))
 	case o.json:
-		return printJSON(cmd.OutOrStdout(), replay)
+		err = printJSON(cmd.OutOrStdout(), replay)
+	default:
+		showLogReplay(cmd.OutOrStdout(), replay, flags.all)
 	}
-	showLogReplay(cmd.OutOrStdout(), replay)
-	return nil
+	return cmp.Or(err, most.check(replay.ReplaySummary, judgedAny(replay)))
+}
+
+func judgedAny(replay *caddymodule.LogReplay) bool {
+	return slices.ContainsFunc(replay.Policies, func(p api.ReplayedPolicy) bool { return p.Judged > 0 })
 }
 
 func theRequests(count uint64) string {
@@ -77,7 +80,7 @@ func theRequests(count uint64) string {
 // describeLogRefusals never gives a bare 0 for requests that no policy saw.
 func describeLogRefusals(replay *caddymodule.LogReplay) string {
 	switch {
-	case !slices.ContainsFunc(replay.Policies, func(p api.ReplayedPolicy) bool { return p.Judged > 0 }):
+	case !judgedAny(replay):
 		return "unknown: no policy judged any request"
 	case replay.WouldBlock == 0 && replay.UnmatchedRequests > 0:
 		return fmt.Sprintf("none of the %d that matched a site", replay.Requests-replay.UnmatchedRequests)
@@ -181,7 +184,7 @@ func (in *logFiles) showProgress() (stop func()) {
 	}
 }
 
-func showLogReplay(w io.Writer, replay *caddymodule.LogReplay) {
+func showLogReplay(w io.Writer, replay *caddymodule.LogReplay, all bool) {
 	facts := newTable(w, "Requests", describeRequests(replay.ReplaySummary))
 	if replay.UnmatchedRequests > 0 {
 		facts.row("Matched no site", fmt.Sprintf("%d, for %s", replay.UnmatchedRequests, strings.Join(replay.UnmatchedHosts, ", ")))
@@ -193,27 +196,56 @@ func showLogReplay(w io.Writer, replay *caddymodule.LogReplay) {
 	}
 	facts.flush()
 
-	fmt.Fprintln(w)
-	policies := newTable(w, "POLICY", "KIND", "JUDGED", "EXEMPT", "WOULD BLOCK", "DETAILS")
-	for _, p := range replay.Policies {
-		policies.row(p.Policy, string(p.Kind), fmt.Sprint(p.Judged), fmt.Sprint(p.Exempt), fmt.Sprint(p.WouldBlock), describePolicyReplay(p))
-	}
-	policies.flush()
+	showReplayedPolicies(w, replay.Policies, all)
 	showReplayClients(w, replay.TopClients, "POLICY", func(c api.ReplayClient) string { return c.Policy })
-
-	if len(replay.Unjudged) > 0 {
-		fmt.Fprintln(w)
-		gaps := newTable(w, "COULD NOT JUDGE", "REQUESTS", "WHY")
-		for _, gap := range replay.Unjudged {
-			requests := "all"
-			if gap.Requests > 0 {
-				requests = fmt.Sprint(gap.Requests)
-			}
-			gaps.row(gap.Policy, requests, gap.Reason)
-		}
-		gaps.flush()
-	}
+	showUnjudged(w, replay.Unjudged, all)
 	showReplayNotes(w, replay.Notes)
+}
+
+// showReplayedPolicies lists those that objected, the busiest first, and only counts the rest.
+func showReplayedPolicies(w io.Writer, policies []api.ReplayedPolicy, all bool) {
+	shown := slices.DeleteFunc(slices.Clone(policies), func(p api.ReplayedPolicy) bool { return !all && p.WouldBlock+p.Counted == 0 })
+	slices.SortStableFunc(shown, func(a, b api.ReplayedPolicy) int { return cmp.Compare(b.WouldBlock, a.WouldBlock) })
+	fmt.Fprintln(w)
+	if len(shown) > 0 {
+		rows := newTable(w, "POLICY", "KIND", "JUDGED", "EXEMPT", "WOULD BLOCK", "DETAILS")
+		for _, p := range shown {
+			rows.row(p.Policy, string(p.Kind), fmt.Sprint(p.Judged), fmt.Sprint(p.Exempt), fmt.Sprint(p.WouldBlock), describePolicyReplay(p))
+		}
+		rows.flush()
+	}
+	if quiet := len(policies) - len(shown); quiet > 0 {
+		idle := len(slices.DeleteFunc(slices.Clone(policies), func(p api.ReplayedPolicy) bool { return p.Judged+p.AsMatcher > 0 }))
+		fmt.Fprintf(w, "%s refused nothing, and %d of them judged no request. --all lists every policy.\n", counted(quiet, "policy", "policies"), idle)
+	}
+}
+
+// showUnjudged has one row for each cause, unless all is set.
+func showUnjudged(w io.Writer, gaps []api.Unjudged, all bool) {
+	if len(gaps) == 0 {
+		return
+	}
+	fmt.Fprintln(w)
+	rows := newTable(w, "COULD NOT JUDGE", "REQUESTS", "WHY")
+	for len(gaps) > 0 {
+		first, others := gaps[0], 0
+		gaps = slices.DeleteFunc(slices.Clone(gaps[1:]), func(gap api.Unjudged) bool {
+			if all || gap.Reason != first.Reason {
+				return false
+			}
+			first.Requests, others = first.Requests+gap.Requests, others+1
+			return true
+		})
+		if others > 0 {
+			first.Policy += fmt.Sprintf(" and %d more", others)
+		}
+		requests := "all"
+		if first.Requests > 0 {
+			requests = fmt.Sprint(first.Requests)
+		}
+		rows.row(first.Policy, requests, first.Reason)
+	}
+	rows.flush()
 }
 
 func describePolicyReplay(p api.ReplayedPolicy) string {

@@ -88,3 +88,11 @@ func brief(d time.Duration) string {
 	}
 	return d.String()
 }
+
+// counted spells a number with its noun.
+func counted[N int | uint64](n N, one, several string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprint(n, " ", several)
+}

@@ -74,7 +74,7 @@ func isConsole(text string) bool {
 }
 
 func (p *parser) parseEntry(prefix, object string) (*Record, error) {
-	record := &Record{size: len(prefix) + len(object)}
+	record := &Record{size: len(prefix) + len(object), entry: object}
 	var stamp, duration, request gjson.Result
 	var logger, message, wrapped string
 	var isError bool

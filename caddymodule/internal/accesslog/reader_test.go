@@ -63,7 +63,7 @@ func TestCaddyEntry(t *testing.T) {
 	want := Record{
 		Start: second + 250e6, Client: "192.0.2.1", Peer: "10.0.0.1", PeerPort: "5000", Method: "GET", Host: "a.test", URI: "/x?y=é",
 		Proto: "HTTP/2.0", HasHost: true, HasConnection: true, TLS: true, ServerName: "a.test", User: "ann", Status: 200,
-		logged: second + 500e6, size: len(caddyLine), headers: got.headers, responseHeaders: `{"Server":["Caddy"]}`,
+		logged: second + 500e6, size: len(caddyLine), entry: caddyLine, headers: got.headers, responseHeaders: `{"Server":["Caddy"]}`,
 	}
 	if *got != want {
 		t.Errorf("got  %+v\nwant %+v", *got, want)

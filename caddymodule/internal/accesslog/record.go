@@ -5,6 +5,7 @@ package accesslog
 import (
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 )
@@ -36,7 +37,7 @@ type Record struct {
 	// size is the length of the line, which the texts above keep in memory.
 	size int
 	// These are JSON objects. They are decoded late, so waiting records stay small.
-	headers, responseHeaders string
+	entry, headers, responseHeaders string
 	// The two headers of the combined format.
 	hasAgent           bool
 	userAgent, referer string
@@ -72,6 +73,17 @@ func (r *Record) Challenges() (challenges []string) {
 		challenges = append(challenges, value.Str)
 	}
 	return challenges
+}
+
+// Appended returns the field that log_append has added under a header's name, in any case.
+func (r *Record) Appended(name string) (value string, found bool) {
+	gjson.Parse(r.entry).ForEach(func(key, field gjson.Result) bool {
+		if found = strings.EqualFold(key.Str, name); found {
+			value = field.String()
+		}
+		return !found
+	})
+	return value, found
 }
 
 // Logs reports whether the log would show a header, if the request had it.

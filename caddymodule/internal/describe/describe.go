@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/engine"
@@ -93,6 +94,12 @@ func Log(r *http.Request, d *engine.Decision) {
 		fields.Set(zap.String("guard_policy", d.Policy.Name()))
 		fields.Set(zap.String("guard_reason", d.Reason.String()))
 		fields.Set(zap.String("guard_result", d.Result.String()))
+		if d.Keyed && d.Objected() {
+			fields.Set(zap.String("guard_key", d.Key()))
+		} else {
+			// An earlier objection's key must not pass for this policy's.
+			fields.Set(zap.Field{Key: "guard_key", Type: zapcore.SkipType})
+		}
 		if d.Result == engine.WouldBlock && d.Policy.Challenges() {
 			fields.Set(zap.String("guard_action", string(engine.ActionChallenge)))
 		}

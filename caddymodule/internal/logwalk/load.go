@@ -30,6 +30,8 @@ type Loader struct {
 	Listener func(ctx caddy.Context, config json.RawMessage) (Checkpoint, error)
 	// GeoNeeds is what a geo_acl matcher needs.
 	GeoNeeds []Need
+	// Cases loads the routes for [App.Walk], in place of [App.Serve].
+	Cases bool
 }
 
 type enclosingKey struct{}
@@ -134,10 +136,19 @@ func (l *Loader) handler(at place, raw json.RawMessage) (step, error) {
 		return at.server.invoke(field("name").Str), nil
 	case "rewrite":
 		return rewriting(at.ctx, config)
+	}
+	if l.Cases {
+		return caseStep(at.ctx, name, config)
+	}
+	switch name {
 	case "headers":
 		return changingHeaders(config)
 	case "authentication":
 		return authenticate, nil
+	case "reverse_proxy":
+		if copied, is := forwardAuth(gjson.ParseBytes(config)); is {
+			return copyingLogged(copied), nil
+		}
 	}
 	return plainStep(name, gjson.ParseBytes(config)), nil
 }
@@ -245,18 +256,4 @@ func namesChangedBy(ops *headers.HeaderOps) []string {
 		names[i] = http.CanonicalHeaderKey(name)
 	}
 	return names
-}
-
-// authenticate goes by what happened when the request was served.
-func authenticate(v *Visit, _ string) bool {
-	switch {
-	// The combined format has the name that was tried, even if it failed.
-	case v.Record.User != "" && (v.Record.HasConnection || v.Record.Status != http.StatusUnauthorized):
-		v.replacer().Set(userID, v.Record.User)
-	case v.Record.Status == http.StatusUnauthorized:
-		return true
-	default:
-		v.mayEnd("authentication comes before it, and the log does not show who signed in")
-	}
-	return false
 }

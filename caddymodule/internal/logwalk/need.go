@@ -174,6 +174,9 @@ func (v *Visit) logLacks(need Need) string {
 		if need.text != userID {
 			return "the placeholder {" + need.text + "} is not in the log"
 		}
+		if v.userUnknown {
+			return "the log does not show who signed in"
+		}
 	case needsDisk:
 		return "the file matcher looks at the server's disk"
 	}
@@ -182,7 +185,10 @@ func (v *Visit) logLacks(need Need) string {
 
 func (v *Visit) lacksHeader(need Need) string {
 	name := need.text
-	switch {
+	switch logged, copied := v.copied[name]; {
+	case copied && !logged:
+		return fmt.Sprintf("forward_auth sets the %s header, and the log lacks it: add `log_append %[1]s {header.%[1]s}` to the site", name)
+	case copied && !slices.Contains(v.changedHeaders, name) && !accesslog.IsRedacted(v.Request.Header[name]):
 	case name == anyHeader && !v.Record.Logs(name):
 		return "the log does not have the request's headers"
 	case !v.Record.Logs(name):

@@ -37,31 +37,28 @@ type Way struct {
 	AnsweredBy string
 	// Notes say, in sentences, what was assumed.
 	Notes []string
+	// Status and Aborted are the answer to a case, if the config spells it out.
+	Status  int
+	Aborted bool
+	// Unsure is why a case may have been answered earlier on its way.
+	Unsure string
 }
 
 // Walk takes a request through the server that it would come to.
 func (r Running) Walk(d Description) (way Way, err error) {
-	record := &accesslog.Record{
-		Client: d.Client, Peer: cmp.Or(d.Peer, d.Client), Method: d.Method, Host: d.Host, URI: d.URI, Proto: "HTTP/1.1",
-		HasHost: true, HasConnection: true, TLS: d.TLS,
+	var all []*server
+	for _, name := range slices.Sorted(maps.Keys(r.App.Servers)) {
+		all = append(all, &server{config: r.App.Servers[name], ports: portsOf(r.App.Servers[name])})
 	}
-	if d.TLS {
-		record.Proto, record.ServerName = "HTTP/2.0", withoutPort(d.Host)
-	}
-	s, err := r.serverFor(record, &way)
+	record := d.record()
+	s, err := serverFor(all, record, &way, func(s *server) { s.routes = r.routes(s.config, s.config.Routes) })
 	if err != nil {
 		return way, err
 	}
-	header := d.Header.Clone()
-	maps.DeleteFunc(header, func(_ string, values []string) bool { return len(values) == 0 })
-	v := s.visitWith(record, header)
 	behindProxy, _ := host.TrustsProxies(s.config) // the load has warned of a Caddy that hides this
-	v.described = &described{Description: d, behindProxy: behindProxy, set: map[Need]func(bool) string{}}
+	v := s.describedVisit(record, &described{Description: d, behindProxy: behindProxy})
 	r.Begin(v)
-	caddyhttp.SetVar(v.Request.Context(), caddyhttp.TrustedProxyVarKey, v.described.behindProxy && d.Peer != d.Client)
-	for name, value := range d.Placeholders {
-		v.replacer().Set(name, value)
-	}
+	caddyhttp.SetVar(v.Request.Context(), caddyhttp.TrustedProxyVarKey, behindProxy && d.Peer != d.Client)
 	// Our listener wrapper has put its route among the server's own.
 	v.walk(s.routes, "")
 	if way.AnsweredBy = v.answeredBy; v.answeredBy == "" && v.mayHaveEnded == "" {
@@ -71,22 +68,17 @@ func (r Running) Walk(d Description) (way Way, err error) {
 }
 
 // serverFor goes by the port, or else, as behind a load balancer, by the host.
-func (r Running) serverFor(record *accesslog.Record, way *Way) (*server, error) {
-	var all, listening []*server
+// prepare gives its routes to each server that could be the one.
+func serverFor(all []*server, record *accesslog.Record, way *Way, prepare func(*server)) (*server, error) {
 	port := portOf(record)
-	for _, name := range slices.Sorted(maps.Keys(r.App.Servers)) {
-		s := &server{config: r.App.Servers[name], ports: portsOf(r.App.Servers[name])}
-		if all = append(all, s); s.listensOn(port) {
-			listening = append(listening, s)
-		}
-	}
+	listening := slices.DeleteFunc(slices.Clone(all), func(s *server) bool { return !s.listensOn(port) })
 	candidates := listening
 	if len(listening) == 0 {
 		candidates = all
 	}
 	var claimed []*server
 	for _, s := range candidates {
-		s.routes = r.routes(s.config, s.config.Routes)
+		prepare(s)
 	}
 	if len(candidates) > 0 {
 		claimed = bestClaims(candidates, candidates[0].newVisit(record))

@@ -1,6 +1,6 @@
 // Package logwalk takes requests through a config's HTTP routes, to find the
-// handlers that each would reach: logged requests through a config that is not
-// running, or one that an operator describes through the running config. It asks
+// handlers that each would reach: logged requests and test cases through a config that
+// is not running, or one that an operator describes through the running config. It asks
 // Caddy's own matchers and applies rewrites, and runs no handler that answers.
 //
 // Where the way depends on something that is not known, the walk goes on, and
@@ -32,8 +32,15 @@ type Visit struct {
 	described *described
 	// answeredBy is the handler that ended the walk, if that is known.
 	answeredBy string
+	// status and aborted are that handler's answer to a case, if the config spells it out.
+	status  int
+	aborted bool
 
 	changedHeaders []string
+	// copied has the headers that forward_auth has set, and whether the log has their values.
+	copied map[string]bool
+	// userUnknown is set after authentication, if the log does not say who signed in.
+	userUnknown bool
 	// groups holds the route groups that are used up, with "" or why that is unknown.
 	groups      map[string]string
 	invocations int

@@ -33,6 +33,8 @@ type Question struct {
 	// Cost is what the gate charges in place of the limiter's own cost, and Spent
 	// what the request has been charged by the same limiter on its way.
 	Cost, Spent int64
+	// Time is when it is asked, on the events' clock. Zero is now.
+	Time int64
 }
 
 // QuestionOf checks a request.

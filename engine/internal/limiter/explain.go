@@ -18,7 +18,7 @@ import (
 
 // EventOf is the request that an operator's question stands for.
 func EventOf(a *control.Answers) *verdict.Event {
-	return &verdict.Event{Client: a.Address, Peer: a.Peer, Time: clock.Now(), Attributes: a}
+	return &verdict.Event{Client: a.Address, Peer: a.Peer, Time: cmp.Or(a.Time, clock.Now()), Attributes: a}
 }
 
 // Cost is what an event spends at a gate with this price.

@@ -124,7 +124,7 @@ func keyOrAddress(entry *recent.Entry) limit.Key {
 	if entry.Keyed {
 		return entry.Key
 	}
-	return clientOf(entry.Client)
+	return clientOf(entry.Client, key.UsualPrefixes)
 }
 
 // see counts a request, and reports whether the draft is to judge it.
@@ -147,7 +147,7 @@ func (r *liveRun) conclude(entry recent.Entry, judged Judgement) {
 	client := keyOrAddress(&entry)
 	request := inFlight{judged, client, entry.Time}
 	if request.Refusal != "" {
-		r.tally.refuse(client, Refusal{entry.Client, r.policy, request.Refusal, r.Current, request.Challenged})
+		r.tally.refuse(client, Refusal{entry.Client, r.policy, request.Refusal, r.Current, request.Challenged, key.Prefixes{}})
 	} else if entry.UserAgentCut {
 		r.cutAgents++
 	}

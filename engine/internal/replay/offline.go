@@ -50,7 +50,7 @@ func (c *Counts) Begin(at int64) (earlier uint64) {
 }
 
 // Refuse counts the current request as refused.
-func (c *Counts) Refuse(r Refusal) { c.tally.refuse(clientOf(r.Client), r) }
+func (c *Counts) Refuse(r Refusal) { c.tally.refuse(clientOf(r.Client, r.Prefixes), r) }
 
 // Of returns the counts of a policy, for the caller to add to.
 func (c *Counts) Of(policy string) *PolicyCounts {

@@ -27,13 +27,12 @@ const (
 	countedClients = 100_000
 )
 
-// clientOf is the key that a replay reports an address under, as an
-// abuse_defense counts it.
-func clientOf(address netip.Addr) limit.Key {
+// clientOf is the key that a replay reports an address under.
+func clientOf(address netip.Addr, prefixes key.Prefixes) limit.Key {
 	if !address.IsValid() {
 		return key.Missing
 	}
-	return key.UsualPrefixes.OfAddress(address)
+	return prefixes.OfAddress(address)
 }
 
 func showClient(client limit.Key, prefixes key.Prefixes) string {
@@ -54,6 +53,8 @@ type Refusal struct {
 	Attributes key.Attributes
 	// Challenged is set if a pass would lift it.
 	Challenged bool
+	// Prefixes are those of the policy, where a replay has several that may differ in them.
+	Prefixes key.Prefixes
 }
 
 // tally adds up the requests of a replay in bounded memory.
@@ -70,8 +71,9 @@ type tally struct {
 }
 
 type leader struct {
-	client limit.Key
-	shown  api.ReplayClient
+	client   limit.Key
+	prefixes key.Prefixes
+	shown    api.ReplayClient
 }
 
 func (t *tally) saw(at int64) {
@@ -101,7 +103,7 @@ func (t *tally) refuse(client limit.Key, r Refusal) {
 	}
 	t.refusals[client]++
 	if place := t.placeAmongLeaders(client); place != nil {
-		place.client = client
+		place.client, place.prefixes = client, r.Prefixes
 		shown := &place.shown
 		shown.Policy, shown.Reason, shown.Challenged = r.Policy, r.Reason, r.Challenged
 		if shown.Address = ""; key.IsHashed(client) && r.Client.IsValid() {
@@ -144,7 +146,7 @@ func (t *tally) summary(prefixes key.Prefixes, requestsOf func(limit.Key) uint64
 	}
 	for _, place := range t.leaders {
 		l := place.shown
-		l.Client, l.WouldBlock = showClient(place.client, prefixes), t.refusals[place.client]
+		l.Client, l.WouldBlock = showClient(place.client, cmp.Or(place.prefixes, prefixes)), t.refusals[place.client]
 		if requestsOf != nil {
 			l.Requests = requestsOf(place.client)
 		}

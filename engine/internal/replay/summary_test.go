@@ -11,10 +11,10 @@ func TestTallyFindsTheMostRefusedAmongMoreClientsThanItHolds(t *testing.T) {
 	var tally tally
 	const crowd = 3 * countedClients
 	for i := range crowd {
-		tally.refuse(clientOf(nthClient(100+i)), Refusal{})
+		tally.refuse(clientOf(nthClient(100+i), key.UsualPrefixes), Refusal{})
 		for heavy := range 12 {
 			if i%(1000*(heavy+1)) == 0 {
-				tally.refuse(clientOf(nthClient(heavy)), Refusal{})
+				tally.refuse(clientOf(nthClient(heavy), key.UsualPrefixes), Refusal{})
 			}
 		}
 	}

@@ -40,6 +40,8 @@ type Downloads struct {
 	Network *fetch.Network   // nil: the system's
 	// Offline leaves all remote data missing, for a config that is only checked.
 	Offline bool
+	// Copies stand in for answers while Offline, by the name of their Remote.
+	Copies map[string][]byte
 }
 
 // FetchWith must be called before Open.
@@ -83,6 +85,12 @@ func OpenAt[T any](s *Set, at Location, w Watch, f Format[T], onChange func()) (
 			d.state, file.lastError = previous.fetched, previous.fetched.Error
 		}
 		file.views = append(file.views, keyedView{key, opened})
+	}
+	if copied, ok := s.downloads.Copies[file.path]; ok && opened.Missing() {
+		d.body = append([]byte{}, copied...) // never nil, which would be fetched
+		if err := s.start(file, opened, false, now); err != nil {
+			return nil, errors.Unwrap(err) // without the advice on downloads
+		}
 	}
 	// An optional source that a serving config lacks too is retried on its schedule.
 	if opened.Missing() && !s.downloads.Offline && (!at.Remote.Optional || !ok && previous == nil) {
