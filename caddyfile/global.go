@@ -15,6 +15,7 @@ import (
 //		geo_acl       <name> [<short form>] [{ <options> }]
 //		rate_limit    <name> [<rate>]       [{ <options> }]
 //		abuse_defense <name>                [{ <options> }]
+//		load_shed     <name>                [{ <options> }]
 //		geo_locator   <name> mmdb <path>|geofeed|header [{ <options> }]
 //		store         <name> redis <url>    [{ <options> }]
 //		notify        <url>

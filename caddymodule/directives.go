@@ -44,6 +44,11 @@ func init() {
 		}
 		return parsed{h, h.Name, &h.Origin}, err
 	})
+	registerDirective(engine.KindLoadShed, func(d *caddyfile.Dispenser) (parsed, error) {
+		directive, err := guardfile.LoadShed(d)
+		h := &LoadShed{LoadShedDirective: directive}
+		return parsed{h, h.Name, &h.Origin}, err
+	})
 }
 
 // parsed is a directive's handler, with the parts that its site fills in or checks.

@@ -49,7 +49,7 @@ func attach(ctx caddy.Context, d engine.Directive, at engine.Placement) (*engine
 		return nil, err
 	}
 	app.checkProxyTrust(ctx, attached.Policies())
-	app.checkKeys(host.Server(ctx), d, attached.Policies())
+	app.checkKeys(host.Server(ctx), attached.Policies())
 	return attached, nil
 }
 

@@ -7,6 +7,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/firstbyte"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
 )
@@ -20,6 +21,9 @@ func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler
 		}
 		hold.Release()
 	}()
+	if hold.CapsConcurrency() {
+		next = firstbyte.Staying(next)
+	}
 	sources := hold.CostSources()
 	if !hold.AwaitsStatus() && quota == nil && sources == nil {
 		return next.ServeHTTP(w, r)

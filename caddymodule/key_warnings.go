@@ -18,17 +18,11 @@ var otherAddressHeaders = []string{
 }
 
 // checkKeys warns of limiters that count by a header which cannot work as a key.
-func (app *App) checkKeys(server *caddyhttp.Server, d engine.Directive, policies []*engine.Policy) {
-	directive, ok := d.(engine.RateLimitDirective)
-	if !ok {
-		return
-	}
+func (app *App) checkKeys(server *caddyhttp.Server, policies []*engine.Policy) {
 	for _, p := range policies {
-		origin := directive.Origin
-		if defined, named := app.RateLimiters[p.Name()]; named {
-			origin = defined.Origin
+		if p.Kind() == engine.KindRateLimit || p.Kind() == engine.KindLoadShed {
+			app.checkKeyHeaders(server, p.String(), p.Origin(), p.Attributes())
 		}
-		app.checkKeyHeaders(server, p.String(), origin, p.Attributes())
 	}
 }
 

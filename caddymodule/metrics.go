@@ -54,6 +54,16 @@ var (
 		"Requests that have waited, by how it ended.", "policy", "result")
 	limiterWaited = newMetric(prometheus.CounterValue, "caddy_guard_rate_limit_wait_seconds_total",
 		"The time that those requests waited.", "policy")
+	shedding = newMetric(prometheus.GaugeValue, "caddy_guard_load_shed_shedding",
+		"1 while the upstream is overloaded.", "policy")
+	shedCapacity = newMetric(prometheus.GaugeValue, "caddy_guard_load_shed_capacity",
+		"The requests that the upstream was last found to bear at once. 0 before the first overload.", "policy")
+	shedInFlight = newMetric(prometheus.GaugeValue, "caddy_guard_load_shed_in_flight",
+		"Requests that have a place, and no first byte yet.", "policy")
+	shedWaiting = newMetric(prometheus.GaugeValue, "caddy_guard_load_shed_waiting",
+		"Requests that wait for a place.", "policy")
+	shedShare = newMetric(prometheus.GaugeValue, "caddy_guard_load_shed_share",
+		"The part of an overloaded upstream's time that each kind of client has.", "policy", "clients")
 	lookupsTotal = newMetric(prometheus.CounterValue, "caddy_guard_geo_lookups_total",
 		"Lookups made in each locator.", "locator", "result")
 	sourceReloads = newMetric(prometheus.CounterValue, "caddy_guard_source_reloads_total",
@@ -135,6 +145,15 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 			send(limiterWaited, w.Waited.Seconds(), l.Policy)
 		}
 		send(limiterFull, oneIf(l.Full), l.Policy)
+	}
+	for _, l := range m.Loads {
+		send(shedding, oneIf(l.Shedding), l.Policy)
+		send(shedCapacity, float64(l.Capacity), l.Policy)
+		send(shedInFlight, float64(l.InFlight), l.Policy)
+		send(shedWaiting, float64(l.Waiting), l.Policy)
+		send(shedShare, l.Shares.Regular, l.Policy, "regular")
+		send(shedShare, l.Shares.Returning, l.Policy, "returning")
+		send(shedShare, l.Shares.New, l.Policy, "new")
 	}
 	for _, b := range m.Bans {
 		send(bansRunning, float64(b.Running), b.Policy, string(b.Mode))

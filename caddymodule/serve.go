@@ -1,11 +1,13 @@
 package caddymodule
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/firstbyte"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
 )
@@ -68,9 +70,9 @@ func (g *guard) judge(w http.ResponseWriter, r *http.Request, p *passage) error 
 	var decisions engine.Decisions
 	if g.waits {
 		decisions, p.hold, p.finish = decideWaiting(gate, r, &event, buffer[:])
-		if len(decisions) == 0 && r.Context().Err() != nil {
+		if len(decisions) == 0 && firstbyte.ClientContext(r).Err() != nil {
 			p.answered = true
-			return caddyhttp.Error(statusClientLeft, r.Context().Err())
+			return caddyhttp.Error(statusClientLeft, context.Canceled)
 		}
 	} else {
 		decisions, p.hold = gate.Decide(&event, buffer[:])
@@ -83,9 +85,13 @@ func (g *guard) judge(w http.ResponseWriter, r *http.Request, p *passage) error 
 	}
 	p.answered = true
 	p.quota.AddTo(w.Header())
+	return g.turnAway(w, r, &event, refusal)
+}
+
+func (g *guard) turnAway(w http.ResponseWriter, r *http.Request, event *engine.Event, refusal *engine.Decision) error {
 	a := respond.To(r, refusal)
 	if g.challenges {
-		a.AddChallengePage(&event, refusal)
+		a.AddChallengePage(event, refusal)
 	}
 	return g.refuse(w, r, &a)
 }

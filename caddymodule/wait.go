@@ -5,6 +5,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/firstbyte"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/leaving"
 	"github.com/caddyguard/caddy-guard/engine"
@@ -29,7 +30,7 @@ func decideWaiting(gate *engine.Gate, r *http.Request, event *engine.Event, buff
 		if body == nil {
 			body = leaving.Watch(r, client)
 		}
-		return r.Context().Done()
+		return firstbyte.ClientContext(r).Done()
 	}
 	decisions, hold := gate.Decide(event, buffer)
 	if body == nil {

@@ -114,7 +114,7 @@ func (e *Engine) addWebhook(address string) error {
 		return fmt.Errorf("notify: %w", err)
 	}
 	if rules := e.loadingBanRules(); !slices.Contains(rules.Webhooks, bans.Webhook(webhook)) {
-		rules.Webhooks = append(rules.Webhooks, webhook)
+		rules.Webhooks, e.webhooks = append(rules.Webhooks, webhook), append(e.webhooks, webhook)
 	}
 	return nil
 }
@@ -130,7 +130,7 @@ func (e *Engine) banPlaces() bans.Places {
 // keepBans saves and shares the table until ctx ends.
 func (e *Engine) keepBans(ctx context.Context) {
 	switch rules := e.bans.rules(); {
-	case rules.Keeper == nil && len(rules.Webhooks) > 0:
+	case rules.Keeper == nil && len(rules.Webhooks) > 0 && !slices.ContainsFunc(e.Policies(), func(p *Policy) bool { return p.shedding != nil }):
 		e.host.Log.Warn("notify tells of the bans that limiters make, and no limiter has `ban`: add it to one, or remove notify")
 	case rules.Keeper != nil && e.control.AwaitCommit(ctx):
 		rules.Keeper.Run(ctx, e.banPlaces())

@@ -23,12 +23,14 @@ type Config struct {
 	RateLimiters map[string]RateLimit `json:"rate_limiters,omitempty"`
 	// Per-app bundles of deny checks and a token bucket.
 	AbuseDefenses map[string]AbuseDefense `json:"abuse_defenses,omitempty"`
+	// Guards against overload. One name is one upstream.
+	LoadSheds map[string]LoadShed `json:"load_sheds,omitempty"`
 	// Servers that hold limiter state for a fleet.
 	Stores map[string]Store `json:"stores,omitempty"`
 	// The memory in which the process keeps recent requests for a live replay:
 	// 64KiB to 1GiB, or "off". The default is 16MiB.
 	RecentRequests Size `json:"recent_requests,omitempty"`
-	// The URLs of webhooks that are told of bans. They may hold placeholders such
+	// The URLs of webhooks that are told of bans and of load shedding. They may hold placeholders such
 	// as {env.NAME}.
 	Notify List `json:"notify,omitempty"`
 	// Clients that earn and suffer no automatic ban: addresses, CIDRs, "private", or

@@ -29,6 +29,9 @@ func (p controlled) Facts() control.Facts {
 	if p.limiter != nil {
 		p.limiter.Describe(&facts)
 	}
+	if p.shedding != nil {
+		facts.SharesBy = &p.shedding.Keys
+	}
 	return facts
 }
 
@@ -43,6 +46,9 @@ func (p controlled) State(now int64) control.State {
 	p.tally.Describe(now, &state)
 	if l := p.limiter; l != nil {
 		state.Keys, state.UnderLoad = new(l.Level(now).KeyUse), l.UnderLoad(now)
+	}
+	if p.shedding != nil {
+		state.Load = p.shedding.Load()
 	}
 	return state
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/exempt"
 	"github.com/caddyguard/caddy-guard/engine/internal/locator"
+	"github.com/caddyguard/caddy-guard/engine/internal/notify"
 	"github.com/caddyguard/caddy-guard/engine/internal/passes"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
 	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
@@ -82,6 +83,7 @@ type Engine struct {
 	challenges *passes.Desk
 	handover   handover
 	leases     *pool.Leases
+	webhooks   []*notify.Webhook
 	// rehearses is set for the engine of a replay, which counts in memory and enforces log_only.
 	rehearses bool
 	// friends are the clients of never_ban.

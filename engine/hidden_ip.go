@@ -12,8 +12,8 @@ func (p *Policy) judgesClientIP() bool {
 	switch {
 	case p.judgesConnections(), p.addresses != nil && p.addresses.byRemote:
 		return false
-	case p.limiter != nil:
-		return slices.ContainsFunc(p.limiter.Attributes(), key.IsAddress)
+	case p.limiter != nil, p.shedding != nil:
+		return slices.ContainsFunc(p.Attributes(), key.IsAddress)
 	}
 	return !p.TrustsHeaders()
 }

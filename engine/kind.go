@@ -18,11 +18,12 @@ const (
 	KindIPACL        Kind = "ip_acl"
 	KindGeoACL       Kind = "geo_acl"
 	KindRateLimit    Kind = "rate_limit"
+	KindLoadShed     Kind = "load_shed"
 )
 
 // kinds is the table of kinds, in the order in which they judge a request.
 // Each row is in its kind's own file.
-var kinds = []kindRow{abuseDefenseKind, ipACLKind, geoACLKind, rateLimitKind}
+var kinds = []kindRow{abuseDefenseKind, ipACLKind, geoACLKind, rateLimitKind, loadShedKind}
 
 // kindRow is what the engine knows of a kind before it has a policy of it.
 type kindRow struct {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
+	"github.com/caddyguard/caddy-guard/engine/internal/shedding"
 	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
@@ -16,6 +17,7 @@ type Metrics struct {
 	Abuse     []AbuseCount
 	Zones     []ZoneCount
 	Limiters  []limiter.Level
+	Loads     []shedding.Level
 	Lookups   []LookupCount
 	Sources   []SourceState
 	Stores    []StoreState
@@ -88,6 +90,9 @@ func (e *Engine) Metrics(now time.Time) Metrics {
 		if p.limiter != nil {
 			m.Limiters = append(m.Limiters, p.limiter.Level(Now()))
 		}
+		if p.shedding != nil {
+			m.Loads = append(m.Loads, p.shedding.Level())
+		}
 	}
 	locators := e.currentLocators()
 	for _, name := range slices.Sorted(maps.Keys(locators)) {
@@ -113,7 +118,7 @@ func (p *Policy) decisionCounts() []DecisionCount {
 		for scope := range verdict.ScopeCount {
 			for result := range verdict.ResultCount {
 				count := p.tally.At(plane, scope, result)
-				possible := p.limiter != nil || result != verdict.Full && result != FailOpen
+				possible := p.limiter != nil || result != verdict.Full && (result != FailOpen || p.FailsOpen)
 				if result == verdict.Challenged || result == Passed {
 					possible = p.Challenges() || result == verdict.Challenged && p.HonoursPasses()
 				}

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/peers"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
+	"github.com/caddyguard/caddy-guard/engine/internal/shedding"
 	"github.com/caddyguard/caddy-guard/engine/internal/tally"
 	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
@@ -31,6 +32,7 @@ type Policy struct {
 	places    *placeList
 	limiter   *limiter.Limiter
 	abuse     *abuseDefense
+	shedding  *shedding.Policy
 	// survey is set for a policy that judges by the client's address. It is
 	// not pooled, because a reload may change which proxies are trusted.
 	survey *peers.Survey
@@ -55,6 +57,9 @@ type Policy struct {
 }
 
 func (p *Policy) inline() bool { return len(p.owners) > 0 }
+
+// Origin is where the policy was written.
+func (p *Policy) Origin() Origin { return p.config.common().Origin }
 
 // wrap names the policy and its line in an error.
 func (p *Policy) wrap(err error) error { return p.config.common().Origin.Wrap(p.String(), err) }
@@ -117,6 +122,9 @@ func (p *Policy) upkeep(now int64) {
 	if p.limiter != nil {
 		p.limiter.Upkeep(now)
 	}
+	if p.shedding != nil {
+		p.shedding.Upkeep(now, p.tuning.Load().Mode)
+	}
 	p.tally.Upkeep(now)
 	p.warnOfHiddenIP(now)
 }
@@ -127,14 +135,17 @@ func (p *Policy) inForce() *control.InForce { return p.engine.control.InForce().
 // Attributes lists what the policy reads from an event, so that a stream
 // transport can read ahead for those that are not there when it connects.
 func (p *Policy) Attributes() []Attribute {
-	if p.limiter == nil {
-		return nil
+	switch {
+	case p.limiter != nil:
+		return p.limiter.Attributes()
+	case p.shedding != nil:
+		return p.shedding.Keys.Attributes()
 	}
-	return p.limiter.Attributes()
+	return nil
 }
 
 // Waits reports whether the policy may hold a request.
-func (p *Policy) Waits() bool { return p.limiter != nil && p.limiter.Waits() }
+func (p *Policy) Waits() bool { return p.shedding != nil || p.limiter != nil && p.limiter.Waits() }
 
 // SendsQuota reports whether the policy is configured with policy_headers.
 func (p *Policy) SendsQuota() bool { return p.limiter != nil && p.limiter.Headers != "" }

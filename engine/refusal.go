@@ -20,7 +20,11 @@ func (p *Policy) shapeRefusals() {
 		action = ActionReject
 	}
 	p.Denied.Action = action
-	p.Denied, p.OverLimit = common.shape(p.Denied), common.shape(verdict.PlainRefusal(http.StatusTooManyRequests, action))
+	overLimit := http.StatusTooManyRequests
+	if p.shedding != nil {
+		overLimit = http.StatusServiceUnavailable
+	}
+	p.Denied, p.OverLimit = common.shape(p.Denied), common.shape(verdict.PlainRefusal(overLimit, action))
 }
 
 // shape lays the policy's status, body and header over a default refusal.

@@ -83,6 +83,7 @@ const (
 
 	ReasonStoreDown, ReasonBodyTooLarge, ReasonConcurrency = verdict.ReasonStoreDown, verdict.ReasonBodyTooLarge, verdict.ReasonConcurrency
 	ReasonInternalError                                    = verdict.ReasonInternalError
+	ReasonOverload                                         = verdict.ReasonOverload
 
 	HeadersIETF = verdict.HeadersIETF
 

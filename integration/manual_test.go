@@ -126,6 +126,7 @@ func TestEveryOptionIsInTheManual(t *testing.T) {
 		{"geo_locator", "docs/geo_acl.md", reflect.TypeFor[engine.GeoLocator]()},
 		{"rate_limit", "docs/rate_limit.md", reflect.TypeFor[engine.RateLimit]()},
 		{"abuse_defense", "docs/abuse_defense.md", reflect.TypeFor[engine.AbuseDefense]()},
+		{"load_shed", "docs/load_shed.md", reflect.TypeFor[engine.LoadShed]()},
 		{"challenge", "docs/challenge.md", reflect.TypeFor[engine.Challenge]()},
 		{"store", "docs/clusters.md", reflect.TypeFor[engine.Store]()},
 		{"", "docs/from-caddy-ratelimit.md", reflect.TypeFor[caddymodule.Zones]()},

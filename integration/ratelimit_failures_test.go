@@ -32,7 +32,7 @@ func TestCountStatusAfter(t *testing.T) {
 		backend := startLimitBackend(t)
 		c := ct.Start(t, backend.site(definitions, limitOn("assets", "10/h", "count_status 404", "ban 1d", home)+
 			limitOn("scan", "10/h", "count_status 404", "ban 1d", home)+
-			limitOn("leave", "1/h", "count_status 4xx 5xx after", "concurrent 1", home)+
+			limitFollowLeavers+limitOn("leave", "1/h", "count_status 4xx 5xx after", home)+
 			limitOn("half", "1/h", "count_status 404", home)+"error /half 404\n"+
 			limitOn("told", "2/h", "count_status 4xx !422 after", "policy_headers ietf", home)+
 			limitOn("trial", "1/h", "count_status 404", "mode log_only", home)+
@@ -43,7 +43,7 @@ func TestCountStatusAfter(t *testing.T) {
 			leaver := limitSend(t, c, "127.0.0.1", limitRequest("/leave?hold"))
 			backend.awaitCalls(t, call+1)
 			leaver.Close()
-			limitAwaitInFlight(t, c, "leave", 0)
+			limitAwaitInFlight(t, c, "leavers", 0)
 		}
 		// One that closes only its own side still learns what is missing.
 		half := limitSend(t, c, "127.0.0.1", limitRequest("/half"))

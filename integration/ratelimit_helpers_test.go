@@ -97,6 +97,9 @@ func limitOn(name, rate string, options ...string) string {
 	return fmt.Sprintf("rate_limit /%s* %s {\nname %[1]s\n%[3]s\n}\n", name, rate, strings.Join(options, "\n"))
 }
 
+// limitFollowLeavers shows when a request for /leave has ended. In log_only its slot does not outlast the client.
+const limitFollowLeavers = "rate_limit /leave* {\nname leavers\nconcurrent 1\nmode log_only\n}\n"
+
 // limitWantLeft checks that exactly so many more requests pass.
 func limitWantLeft(t *testing.T, c *ct.Caddy, left int, target string, options ...ct.Option) {
 	t.Helper()

@@ -26,7 +26,7 @@ func TestRateLimitSlotIsFreedHoweverTheRequestEnds(t *testing.T) {
 	limitAwaitInFlight(t, c, "api", 0)
 
 	socket := limitWebSocket(t, c, "/api")
-	leaver := limitSend(t, c, "127.0.0.1", limitRequest("/api?hold"))
+	leaver := limitSend(t, c, "127.0.0.1", limitRequest("/api?stream"))
 	backend.awaitCalls(t, 1)
 	limitWantHeader(t, c.Want(429, "/api"), "Retry-After", "1")
 	c.Want(200, "/api", ct.From("192.0.2.1"))
@@ -82,7 +82,7 @@ func TestRateLimitCountStatusSeesEveryOutcome(t *testing.T) {
 	t.Parallel()
 	backend := startLimitBackend(t)
 	c := ct.Start(t, backend.site("", limitOn("class", "2/h", "count_status 4xx")+limitOn("basic", "2/h", "count_status 401")+
-		limitOn("leave", "1/h", "count_status 401", "concurrent 1")+limitOn("live", "1/h", "count_status 401")+
+		limitFollowLeavers+limitOn("leave", "1/h", "count_status 401")+limitOn("live", "1/h", "count_status 401")+
 		strings.Replace(limitUsers, "{", "/basic {", 1)))
 	for _, status := range []int{500, 302, 404, 200, 418} {
 		c.Want(status, fmt.Sprint("/class?hints&status=", status))
@@ -99,7 +99,7 @@ func TestRateLimitCountStatusSeesEveryOutcome(t *testing.T) {
 	leaver := limitSend(t, c, "127.0.0.1", limitRequest("/leave?hold&status=401"))
 	backend.awaitCalls(t, calls+1)
 	leaver.Close()
-	limitAwaitInFlight(t, c, "leave", 0)
+	limitAwaitInFlight(t, c, "leavers", 0)
 	c.Want(429, "/leave")
 
 	// A stream and a WebSocket are refunded as they start, and keep flowing.

@@ -30,6 +30,7 @@ that refuse most.
   LogOnly         It counts the clients that it would refuse, and serves them
   Off             It judges nothing
   NoRoutes        It is attached nowhere
+  Shedding        The upstream of a load_shed is overloaded
   StoreDown       Its store does not answer, so it follows on_store_error
   SourceMissing   An optional URL or DNS name has given no data yet
   SourceHeld      A fetched list looks wrong, so the last good one serves
@@ -69,6 +70,7 @@ func showStatus(w io.Writer, status shortlist.Status, all bool) {
 		showCounts(w, status.Policies)
 		showStart(w, status.Status)
 		showReasons(w, status.Status)
+		showLoads(w, status.Policies)
 	}
 	if all {
 		showFiles(w, status.Files)

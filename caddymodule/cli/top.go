@@ -17,7 +17,8 @@ func topCommand(o *options) *cobra.Command {
 		Use:   "top [<policy>]",
 		Short: "Lists the clients that are blocked most, or would be",
 		Long: `Lists the clients that this node has blocked most, or would have in log_only.
-A client drops out an hour after its last refusal.
+A client drops out an hour after its last refusal. While a load_shed is shedding,
+it also lists who has most of the upstream's time.
 
 A key that may be a secret is shown hashed. reset, exempt and explain --key
 take that form; ban takes the address beside it.`,
@@ -31,6 +32,7 @@ take that form; ban takes the address beside it.`,
 }
 
 func showTop(w io.Writer, top api.Top) {
+	defer showTakers(w, top.Takers)
 	if len(top.Clients) == 0 {
 		fmt.Fprintln(w, "No client was blocked in the last hour, or would have been.")
 		return

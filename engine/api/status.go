@@ -40,6 +40,7 @@ const (
 	ConditionPending         Condition = "Pending"
 	ConditionNoRoutes        Condition = "NoRoutes"
 	ConditionOff             Condition = "Off"
+	ConditionShedding        Condition = "Shedding"
 	ConditionStoreDown       Condition = "StoreDown"
 	ConditionSourceMissing   Condition = "SourceMissing"
 	ConditionSourceHeld      Condition = "SourceHeld"
@@ -80,6 +81,8 @@ type PolicyStatus struct {
 	// Keys is set for a policy that has buckets.
 	Keys  *KeyUse `json:"keys,omitempty"`
 	Store string  `json:"store,omitempty"`
+	// Load is set for a load_shed.
+	Load *Load `json:"load,omitempty"`
 	// Bans counts its running bans, or in log_only those that it would have made.
 	Bans int `json:"bans,omitempty"`
 	// History is the last 60 minutes, oldest first, if it was asked for.
@@ -176,6 +179,8 @@ type OverrideTotals struct {
 // Top lists the clients that were objected to most.
 type Top struct {
 	Clients []TopClient `json:"clients"`
+	// Takers are those who use the overloaded upstreams most.
+	Takers []Taker `json:"takers,omitempty"`
 }
 
 // TopClient is one client of one policy. Its counts are never too high: they

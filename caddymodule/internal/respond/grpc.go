@@ -19,10 +19,10 @@ const (
 
 func grpcStatusOf(reason engine.Reason) string {
 	switch {
+	case reason == engine.ReasonStoreDown, reason == engine.ReasonOverload:
+		return grpcUnavailable
 	case reason.IsLimit(), reason == engine.ReasonBodyTooLarge:
 		return grpcResourceExhausted
-	case reason == engine.ReasonStoreDown:
-		return grpcUnavailable
 	}
 	return grpcPermissionDenied
 }

@@ -73,7 +73,7 @@ func (b *overrideBuilder) of(name string) *overrideBuilder {
 // limitingPolicy finds the policy that an exemption is confined to.
 func limitingPolicy(policies []policy, name string) (policy, error) {
 	p, err := named(policies, name)
-	if err == nil && p.Keys == nil {
+	if err == nil && p.Keys == nil && p.SharesBy == nil {
 		err = fmt.Errorf("%s has no limit to lift: change its entries, or use `mode` with log_only", p)
 	}
 	return p, err

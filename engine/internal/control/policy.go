@@ -46,6 +46,8 @@ type Facts struct {
 	// Keys and Limiter are nil for a policy that keeps no counts.
 	Keys    *key.Spec
 	Limiter *limit.Limiter
+	// SharesBy says who a client is to a load_shed.
+	SharesBy *key.Spec
 	// Apart has the buckets of the events that are not counted with the rest.
 	Apart []*limit.Limiter
 	// ForgetLoad, if set, ends the minute in which a key's navigations are challenged.
@@ -62,6 +64,7 @@ type State struct {
 	Marks   bool
 	Trouble Trouble
 	Keys    *api.KeyUse
+	Load    *api.Load
 	Sites   []string
 	// Refusals and WouldRefuse count objections by reason, from Since on.
 	Since                 int64

@@ -187,12 +187,13 @@ func hashedKeysOf(policies []policy, q Question) ([]limit.Key, error) {
 		return keys, err
 	}
 	for _, p := range policies {
-		if p.Keys == nil || len(p.Keys.Parts) == 0 {
+		spec := cmp.Or(p.Keys, p.SharesBy)
+		if spec == nil || len(spec.Parts) == 0 {
 			continue
 		}
 		// The zero attribute tries the key with the address alone.
-		for _, attribute := range append(q.openPart(p.Keys), key.Attribute{}) {
-			if k, _, err := p.Keys.Of(q.Address, &Answers{Question: q, keyed: key.NameOf(&attribute)}); err == nil && key.IsHashed(k) && !slices.Contains(keys, k) {
+		for _, attribute := range append(q.openPart(spec), key.Attribute{}) {
+			if k, _, err := spec.Of(q.Address, &Answers{Question: q, keyed: key.NameOf(&attribute)}); err == nil && key.IsHashed(k) && !slices.Contains(keys, k) {
 				keys = append(keys, k)
 			}
 		}

@@ -108,7 +108,7 @@ func (p policy) status(view overview, state *State) api.PolicyStatus {
 	s := api.PolicyStatus{
 		Name: p.Name, Kind: p.Kind, Mode: state.Effective.Mode, Origin: state.Origin, Inline: p.Inline,
 		Effective: state.Effective, Configured: state.Configured, Overrides: view.ids[p.Name], Keys: state.Keys, Store: p.Store,
-		Challenges: state.Challenges, UnderLoad: state.UnderLoad,
+		Challenges: state.Challenges, UnderLoad: state.UnderLoad, Load: state.Load,
 		Counts: api.RecentCounts{Minute: periodOf(state.Seconds[:]), Quarter: periodOf(state.Minutes[history.Slots-15:]), Hour: periodOf(state.Minutes[:])},
 		Since:  clock.Wall(state.Since), Refusals: state.Refusals, WouldRefuse: state.WouldRefuse, Sites: state.Sites,
 	}
@@ -144,12 +144,18 @@ func (p policy) condition(view overview, state *State) (api.Condition, string) {
 		return api.ConditionOff, "It is switched off, and judges nothing." + source
 	}
 	switch {
+	case state.Load != nil && state.Load.Shedding && mode == api.ModeLogOnly:
+		return api.ConditionShedding, "The upstream is overloaded. In the mode log_only it counts the requests that it would shed, and serves them." + source
+	case state.Load != nil && state.Load.Shedding:
+		return api.ConditionShedding, "The upstream is overloaded, so each free place goes to the client who has used least. `caddy guard top` shows who takes most." + source
 	case state.Trouble != Trouble{}:
 		return state.Trouble.Condition, fmt.Sprintf("%s The mode is still %s.", state.Trouble.Message, mode)
 	case mode == api.ModeLogOnly && state.Challenges:
 		return api.ConditionLogOnly, "It counts the clients that it would challenge, and serves them." + source
 	case mode == api.ModeLogOnly:
 		return api.ConditionLogOnly, "It counts the clients that it would refuse, and serves them." + source
+	case state.Load != nil:
+		return api.ConditionEnforcing, "The upstream keeps up, so it refuses nobody." + source
 	case state.UnderLoad:
 		return api.ConditionEnforcing, "Its limit was exceeded within the last minute, so it challenges browsers that have no pass." + source
 	case state.Challenges:

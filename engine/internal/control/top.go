@@ -33,7 +33,11 @@ func (c *Control) Top(name string, most int) (api.Top, error) {
 		policy string
 	}
 	var rows []row
+	var takers []api.Taker
 	for i, p := range policies {
+		if p.SharesBy != nil {
+			takers = append(takers, p.State(clock.Now()).Load.Takers...)
+		}
 		for _, hitter := range p.Hitters() {
 			rows = append(rows, row{hitter, p.Name})
 		}
@@ -44,7 +48,8 @@ func (c *Control) Top(name string, most int) (api.Top, error) {
 		}
 	}
 
-	top := api.Top{Clients: make([]api.TopClient, len(rows))}
+	slices.SortStableFunc(takers, func(a, b api.Taker) int { return cmp.Compare(b.Share, a.Share) })
+	top := api.Top{Clients: make([]api.TopClient, len(rows)), Takers: takers[:min(len(takers), most)]}
 	for i, r := range rows {
 		// The prefix is the hit's own: the summary outlives a change of config.
 		prefixes := key.Prefixes{V4: int(r.Bits), V6: int(r.Bits)}

@@ -38,6 +38,8 @@ type heldCharge struct {
 	// awaiting is the limiter that counts by status, until the status is known.
 	awaiting *Limiter
 	refunded bool
+	// onlyCounts is set for the action "count".
+	onlyCounts bool
 	// spentLate means that Remaining and Reset are those of after the status.
 	spentLate bool
 	// forgivesMissing means that the statuses 404 and 410 do not count for this event.
@@ -66,7 +68,7 @@ func (t taking) keep(hold *Hold, s *step, reserved *reservation) *Hold {
 	if metered {
 		hold.metered = append(hold.metered, meteredCharge{Charge: *charge, limiter: l, source: source, offence: l.offence(t.ev, s, charge), open: true})
 	}
-	held := heldCharge{Charge: *charge, policy: l.Policy.Name(), awaiting: l}
+	held := heldCharge{Charge: *charge, policy: l.Policy.Name(), awaiting: l, onlyCounts: l.Policy.MarksRequests()}
 	if awaits {
 		held.offence, held.value, held.forgivesMissing = l.offence(t.ev, s, charge), s.value, l.forgivesMissing(t.ev)
 		held.reservation, held.reservedAt, *reserved = *reserved, t.ev.Time, reservation{}
@@ -88,6 +90,11 @@ func (l *Limiter) contain() {
 	if cause := recover(); cause != nil {
 		l.Policy.Fault(api.ModeEnforce, fmt.Errorf("panic: %v", cause))
 	}
+}
+
+// CapsConcurrency reports whether the event has a slot that others can be refused for.
+func (h *Hold) CapsConcurrency() bool {
+	return h != nil && slices.ContainsFunc(h.charges, func(c heldCharge) bool { return c.Holding && !c.Shadow && !c.onlyCounts })
 }
 
 // AwaitsStatus reports whether [Hold.Settle] has anything to do.

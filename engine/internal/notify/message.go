@@ -64,8 +64,9 @@ type message struct {
 	Event    string         `json:"event"`
 	Node     string         `json:"node"`
 	Count    int            `json:"count"`
-	Policies map[string]int `json:"policies"`
-	Bans     []api.Ban      `json:"bans"`
+	Policies map[string]int `json:"policies,omitempty"`
+	Bans     []api.Ban      `json:"bans,omitempty"`
+	Shedding []Shedding     `json:"shedding,omitempty"`
 }
 
 func (s summary) message() message {

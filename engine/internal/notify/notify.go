@@ -1,4 +1,4 @@
-// Package notify tells a chat webhook of bans. It keeps one summary of fixed
+// Package notify tells a chat webhook of bans and of load shedding. It keeps one summary of fixed
 // size, so a wave of bans is one message and a dead receiver costs no memory.
 package notify
 
@@ -52,6 +52,7 @@ type Webhook struct {
 
 	mu      sync.Mutex
 	waiting summary
+	changes changes
 	// sent is when the last attempt ended.
 	sent            time.Time
 	sending, closed bool

@@ -7,8 +7,11 @@ import (
 
 const (
 	// Routes are put in bands by their baselines, each four times as slow as the last.
-	// So files that Caddy serves by itself say nothing about the application beside them.
-	bands = 7
+	// An answer speaks only for its own band and the next. Routes that Caddy answers by itself
+	// have bands of their own, so that its files say nothing about the application beside them.
+	speeds           = 7
+	firstProxiedBand = speeds + 1
+	bands            = firstProxiedBand + speeds
 
 	// lateRun is how many late requests, with no prompt one among them, make a queue likely.
 	lateRun = 12
@@ -27,8 +30,12 @@ const (
 	longRun, longRunAge = 64, 10 * second
 )
 
-func bandOf(baseline int64) int {
-	return min((bits.Len64(uint64(baseline/(2*millisecond)))+1)/2, bands-1)
+func (t *route) bandFor(baseline int64) int {
+	speed := min((bits.Len64(uint64(baseline/(2*millisecond)))+1)/2, speeds-1)
+	if t.proxied {
+		return firstProxiedBand + speed
+	}
+	return speed
 }
 
 // alarm watches for a queue in the upstream. A queue delays every request, so one

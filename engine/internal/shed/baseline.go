@@ -41,6 +41,8 @@ type route struct {
 	best     int64
 	bestLoad float64
 	batch    batch
+	// proxied is set once an upstream has answered on the route. Caddy's own answers then teach it nothing.
+	proxied bool
 }
 
 // batch times requests that were chosen as they began. The first to end would be the fastest.
@@ -60,6 +62,24 @@ type member struct {
 }
 
 func (t *route) isKnown() bool { return t.batches > 0 }
+
+// isTaughtBy is false for an answer that was in no upstream's queue, on a route that leads to one.
+func (t *route) isTaughtBy(answer Answer) bool { return !t.proxied || !answer.Local }
+
+// becomeProxied forgets what Caddy's own answers have taught.
+func (t *route) becomeProxied() {
+	if t == nil || t.proxied {
+		return
+	}
+	earlier := t.batch
+	*t = route{flying: t.flying, usedAt: t.usedAt, proxied: true}
+	for _, m := range earlier.members[:earlier.size] {
+		if m.request != nil {
+			t.batch.members[t.batch.size] = m
+			t.batch.size++
+		}
+	}
+}
 
 // slow is high, unless that comes from long polls among fast requests.
 func (t *route) slow() int64 { return min(t.high, widest*t.low) }
@@ -97,7 +117,10 @@ func (t *route) enrol(r *Request, now int64) {
 }
 
 // hear takes the time of a request, if that is in the batch. Zero takes it out.
-func (t *route) hear(r *Request, took int64, load int, now int64) {
+func (t *route) hear(r *Request, answer Answer, took int64, load int, now int64) {
+	if !t.isTaughtBy(answer) {
+		took = 0
+	}
 	b := &t.batch
 	for i := range b.members[:b.size] {
 		if m := &b.members[i]; m.request == r && took == 0 {
@@ -156,8 +179,8 @@ func (t *route) step(low, high int64, load float64) {
 		return
 	}
 	// A baseline near the edge of its band does not go to and fro.
-	if !t.isKnown() || t.band < bandOf(low*2/3) || t.band > bandOf(low*3/2) {
-		t.band = bandOf(low)
+	if !t.isKnown() || t.band < t.bandFor(low*2/3) || t.band > t.bandFor(low*3/2) {
+		t.band = t.bandFor(low)
 	}
 	t.batches++
 	t.low, t.high = low, high
@@ -215,16 +238,16 @@ func (rs *routes) enrol(r *Request, calm bool, now int64) {
 
 // leave takes a request's time, or zero if that teaches nothing. A route that has had
 // only failures is dropped, so that invented paths take no room.
-func (rs *routes) leave(r *Request, took int64, load int, now int64) {
+func (rs *routes) leave(r *Request, answer Answer, took int64, load int, now int64) {
 	if r.inBatch {
-		rs.rest.hear(r, took, load, now)
+		rs.rest.hear(r, answer, took, load, now)
 	}
 	own := r.route
 	if own == nil {
 		return
 	}
 	if r.inBatch {
-		own.hear(r, took, load, now)
+		own.hear(r, answer, took, load, now)
 	}
 	own.flying--
 	if own.flying == 0 && !own.isKnown() && own.batch.size == 0 {
@@ -246,10 +269,10 @@ func (rs *routes) sweep(now int64) {
 
 // forget is for when the baselines have proved to be wrong. Those from upTo on, which are of long polls, stay.
 func (rs *routes) forget(upTo int64) {
-	rs.rest = route{}
+	rs.rest = route{proxied: rs.rest.proxied}
 	for _, t := range rs.byNumber {
 		if t.high < upTo {
-			*t = route{flying: t.flying, usedAt: t.usedAt}
+			*t = route{flying: t.flying, usedAt: t.usedAt, proxied: t.proxied}
 		}
 	}
 }

@@ -57,6 +57,7 @@ func (s *Shedder) beginEpisode(accused int, now int64) {
 		usual: s.regulars.paces.usual(), emptyAt: now, busyAt: now,
 	}
 	s.episode = e
+	s.alarmed.Store(true)
 	s.unseatBystanders(now)
 	s.unseatLingerers(now)
 	e.pile = s.flight.load()
@@ -119,7 +120,7 @@ func (s *Shedder) enterLine(r *Request, now int64) Verdict {
 		return Admitted
 	}
 	r.account = e.line.open(s.join(r, now), r.Client)
-	r.checks = r.HealthCheck && s.flight.healthChecks < 2+e.capacity.places()/16 && r.account.flying+r.account.waiting == 0
+	r.checks = r.HealthCheck && !r.Uploading && s.flight.healthChecks < 2+e.capacity.places()/16 && r.account.flying+r.account.waiting == 0
 	if r.checks || e.line.waiting() == 0 && s.claimPlace(r, now) {
 		s.seat(r, now)
 		return Admitted
@@ -229,7 +230,7 @@ func (s *Shedder) countRefusal(now int64) {
 
 func (s *Shedder) learnInEpisode(r *Request, answer Answer, heard hearing, took, now int64) (lesson int64) {
 	e := s.episode
-	telling := r.yardstick.band >= e.capacity.accused-1
+	telling := r.yardstick.band >= e.capacity.accused-1 && r.yardstick.isTaughtBy(answer)
 	if telling && answer.isSuccess() {
 		e.overtakenUpTo = max(e.overtakenUpTo, r.began)
 	}
@@ -263,7 +264,7 @@ func (s *Shedder) runEpisode(now int64) {
 		e.line.accrue(r, now)
 		if r.began < e.began {
 			backlog++
-		} else if r.Uploading && now-r.began > slowUpload {
+		} else if r.Uploading && r.rank == foremost && now-r.began > slowUpload {
 			s.freePlace(r, now)
 		}
 	}
@@ -303,6 +304,7 @@ func (s *Shedder) endEpisode(now int64) {
 		s.flight.tally(r, 1)
 	}
 	s.episode = nil
+	s.alarmed.Store(false)
 	for r := e.line.first(); r != nil; r = e.line.first() {
 		e.line.remove(r)
 		r.route, r.yardstick = s.routes.find(r.Route)

@@ -4,7 +4,8 @@ const (
 	// A request lingers once it has taken lingerFloor, and lingerFactor times the usual.
 	lingerFloor  = 3 * second
 	lingerFactor = 10
-	// An upload gives up its place after slowUpload, until the rest of it has come.
+	// A trusted client's upload gives up its place after slowUpload, until the rest of it has come.
+	// Others keep theirs until they linger, since many upstreams set to work without the body.
 	slowUpload = 100 * millisecond
 	// lostAfter is when a request gives up its place even though nothing has overtaken it.
 	lostAfter = 60 * second

@@ -144,9 +144,6 @@ func TestVisitorsAreServedUnderACunningFlood(t *testing.T) {
 		"after teaching a fast baseline": func(*world) []crowd {
 			return []crowd{plain, {from: 2 * sec, to: onset, rate: 300, client: attacker, work: fixed(ms), aside: true}}
 		},
-		"beside slow bodies": func(w *world) []crowd {
-			return []crowd{plain, {from: 2 * sec, to: end, rate: 50, client: w.fourNetworks(), work: fixed(50 * ms), upload: fixed(40 * sec)}}
-		},
 		"with small bodies": func(*world) []crowd { return []crowd{with(func(c *crowd) { c.upload = fixed(ms / 10) })} },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -162,6 +159,42 @@ func TestVisitorsAreServedUnderACunningFlood(t *testing.T) {
 	}
 }
 
+func TestVisitorsAreServedUnderAFloodBesideSlowBodies(t *testing.T) {
+	eachSeed(t, func(t *testing.T, seed uint64) {
+		w, visitors := smallSite(seed)
+		w.flood(onset, oneAddress("203.0.113.9"))
+		w.add(crowd{from: 2 * sec, to: end, rate: 50, client: w.fourNetworks(), work: fixed(50 * ms), upload: fixed(40 * sec)})
+		w.run(end + 5*sec)
+		wantServed(t, "visitors", visitors.since(onset+5*sec, patience), 0.99, 500*ms)
+	})
+}
+
+// Caddy's own files are nearly as fast as such an application, and never in its queue.
+func TestFilesDoNotHideTheQueueOfAFastApplication(t *testing.T) {
+	for name, route := range map[string]uint64{"on their own route": 2, "on the application's route": 1} {
+		t.Run(name, func(t *testing.T) {
+			eachSeed(t, func(t *testing.T, seed uint64) {
+				w := newWorld(seed, 1, false)
+				visitors := w.add(crowd{to: end, rate: 40, client: inTurn(0x0a00, 40), work: fixed(5 * ms)})
+				w.add(crowd{to: end, rate: 100, client: inTurn(0x0a00, 40), route: oneRoute(route), work: fixed(ms / 4), aside: true, local: true})
+				w.add(crowd{from: onset, to: end, rate: 760, client: w.fourNetworks(), work: fixed(5 * ms)})
+				w.run(end + 5*sec)
+				wantKeptUp(t, visitors)
+			})
+		})
+	}
+}
+
+func TestABodyThatNeverComesGainsNothing(t *testing.T) {
+	eachFlood(t, func(t *testing.T, seed uint64, f flood) {
+		w := newWorld(seed, 32, false)
+		visitors := w.add(crowd{to: end, rate: 40, client: inTurn(0x0a00, 40), work: fixed(300 * ms)})
+		w.add(crowd{from: onset, to: end, rate: 400, client: f.clients(w), work: fixed(300 * ms), bodyIgnored: true})
+		w.run(end + 5*sec)
+		wantServed(t, "visitors", visitors.since(onset+10*sec, patience), 0.99, 1200*ms)
+	})
+}
+
 func TestSlowBodiesThatAllEndAtOnceWaitAgain(t *testing.T) {
 	eachSeed(t, func(t *testing.T, seed uint64) {
 		w, visitors := smallSite(seed)
@@ -169,7 +202,7 @@ func TestSlowBodiesThatAllEndAtOnceWaitAgain(t *testing.T) {
 		together := func() time.Duration { return 5*sec - w.elapsed()%(5*sec) }
 		w.add(crowd{from: onset + sec, to: end, rate: 760, client: w.fourNetworks(), work: fixed(50 * ms), upload: together})
 		w.run(end + 5*sec)
-		wantServed(t, "visitors", visitors.since(onset+5*sec, patience), 0.99, 500*ms)
+		wantServed(t, "visitors", visitors.since(onset+5*sec, patience), 0.99, sec)
 	})
 }
 

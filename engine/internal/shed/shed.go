@@ -16,6 +16,7 @@ package shed
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
@@ -90,11 +91,12 @@ type Shedder struct {
 	flight   flight
 	// episode is nil in calm times.
 	episode  *episode
+	alarmed  atomic.Bool
 	routes   routes
 	alarm    alarm
 	regulars regulars
 	hangUps  hangUps
-	// woken are waiters whose Turn is closed once the lock is free.
+	// woken are waiters whose Turn is closed as the lock is freed.
 	woken   []*Request
 	changes []Change
 	// lastCapacity is the limit when shedding last began or ended.
@@ -105,13 +107,15 @@ type Shedder struct {
 func New() *Shedder { return new(Shedder) }
 
 func (s *Shedder) unlock() {
-	woken := s.woken
-	s.woken = nil
-	s.mu.Unlock()
-	for _, r := range woken {
+	for _, r := range s.woken {
 		close(r.turn)
 	}
+	s.woken = nil
+	s.mu.Unlock()
 }
+
+// IsAlarmed reports whether an episode is running, and takes no lock.
+func (s *Shedder) IsAlarmed() bool { return s.alarmed.Load() }
 
 // Enter asks for a place.
 func (s *Shedder) Enter(r *Request, now int64) Verdict {
@@ -167,7 +171,7 @@ func (s *Shedder) uploaded(r *Request, now int64) Verdict {
 		r.Uploading = false
 		s.startClock(r, now)
 	default:
-		s.routes.leave(r, 0, 0, now)
+		s.routes.leave(r, Answer{}, 0, 0, now)
 		r.flying, r.Uploading, r.checks, r.turn = false, false, false, nil
 		return s.enter(r, now)
 	}
@@ -180,6 +184,8 @@ type Answer struct {
 	Status int
 	// HungUp is set if the client left before the first byte.
 	HungUp bool
+	// Local is set if Caddy made the answer by itself, as it does for a file.
+	Local bool
 }
 
 func (a Answer) isSuccess() bool { return a.Status > 0 && a.Status < 400 }
@@ -206,7 +212,7 @@ func (s *Shedder) done(r *Request, answer Answer, now int64) {
 	if !r.Uploading {
 		lesson = s.learn(r, answer, now)
 	}
-	s.routes.leave(r, lesson, s.flight.load(), now)
+	s.routes.leave(r, answer, lesson, s.flight.load(), now)
 	r.flying = false
 	s.freePlace(r, now)
 	s.look(now)
@@ -219,9 +225,17 @@ func (s *Shedder) done(r *Request, answer Answer, now int64) {
 // what the request would have taken with no queue, or zero if that is not known.
 func (s *Shedder) learn(r *Request, answer Answer, now int64) (lesson int64) {
 	took := max(now-r.began, 1)
-	heard := s.alarm.hear(r, answer, took, now)
+	if answer.isSuccess() && !answer.Local {
+		r.route.becomeProxied()
+		r.yardstick.becomeProxied()
+	}
+	evidence := answer
+	if !r.yardstick.isTaughtBy(answer) {
+		evidence.Status = 0
+	}
+	heard := s.alarm.hear(r, evidence, took, now)
 	if r.sample != nil {
-		r.sample.finish(answer, took)
+		r.sample.finish(evidence, took)
 		r.sample = nil
 	}
 	if s.episode != nil {

@@ -40,6 +40,8 @@ type Status struct {
 	// Capacity is the limit that it found when it last shed, and zero if it never has.
 	Capacity          int
 	InFlight, Waiting int
+	// These are each group's part of the upstream's recent time, while it is shedding.
+	Trusted, Returning, Newcomers float64
 }
 
 // Status is cheap.
@@ -51,6 +53,8 @@ func (s *Shedder) Status() Status {
 		status.SheddingSince, status.Waiting = e.sheddingSince, e.line.waiting()
 		if e.sheddingSince != 0 {
 			status.Capacity = e.capacity.reported()
+			share := func(g group) float64 { return float64(e.line.roots[g].used) / float64(max(e.line.used(), 1)) }
+			status.Trusted, status.Returning, status.Newcomers = share(trusted), share(returning), share(newcomers)
 		}
 	}
 	return status
@@ -66,7 +70,7 @@ type Taker struct {
 	InFlight, Waiting int
 }
 
-// Takers returns the networks that have used most during an episode. One whose use is
+// Takers returns the networks that have used most while it is shedding. One whose use is
 // nearly all a single subnet's or client's is given as that.
 func (s *Shedder) Takers(most int) []Taker {
 	type place struct {
@@ -75,10 +79,10 @@ func (s *Shedder) Takers(most int) []Taker {
 	}
 	sums := map[place]Taker{}
 	s.mu.Lock()
-	if e := s.episode; e != nil {
+	if e := s.episode; e != nil && e.sheddingSince != 0 {
 		all := float64(max(e.line.used(), 1))
 		for name, a := range e.line.accounts {
-			if at := (place{name.key, name.tier}); a.used > 0 || a.waiting > 1 {
+			if at := (place{name.key, name.tier}); a.used*negligible > e.line.used() {
 				sum := sums[at]
 				sums[at] = Taker{name.key, prefixBits(name), sum.Share + float64(a.used)/all, sum.InFlight + a.flying, sum.Waiting + a.waiting}
 			}
@@ -114,8 +118,8 @@ type Standing struct {
 	Trusted, Flooded bool
 	// NetworkShare is its network's part of all recent use.
 	NetworkShare float64
-	// MustWait is set if it would find no place free.
-	MustWait bool
+	// MustWait is set if it would find no place free, and Heavy if others would then keep going before it.
+	MustWait, Heavy bool
 }
 
 // Standing changes nothing.
@@ -140,6 +144,7 @@ func (s *Shedder) Standing(client limit.Key, hasPass bool, now int64) (standing 
 		}
 	}
 	rank := e.line.rankFor(g, own)
+	standing.Heavy = g != trusted && standing.NetworkShare*heavyShare > 1
 	standing.MustWait = s.flight.atOrAbove(rank) >= e.capacity.placesFor(rank) || rank == heavy && e.line.waiting() > 0
 	return standing
 }

@@ -163,9 +163,13 @@ type crowd struct {
 	route       func() uint64
 	work        func() time.Duration
 	// aside is set if the requests take their time without a worker, like long polls.
-	aside                       bool
-	status                      int
-	upload                      func() time.Duration
+	aside  bool
+	status int
+	upload func() time.Duration
+	// local is set if Caddy answers by itself.
+	local bool
+	// bodyIgnored is set if the requests announce a body that never comes, and the upstream works without it.
+	bodyIgnored                 bool
 	hangUpAfter                 time.Duration
 	hasPass, healthCheck, trial bool
 
@@ -211,7 +215,7 @@ func (w *world) add(c crowd) *crowd {
 func (w *world) send(from *crowd) {
 	c := &call{crowd: from, sent: w.elapsed(), work: from.work(), Request: Request{
 		Client: from.client(), Route: from.route(),
-		HasPass: from.hasPass, HealthCheck: from.healthCheck, Uploading: from.upload != nil, Trial: from.trial,
+		HasPass: from.hasPass, HealthCheck: from.healthCheck, Uploading: from.upload != nil || from.bodyIgnored, Trial: from.trial,
 	}}
 	from.calls = append(from.calls, c)
 	w.obey(c, w.enter(&c.Request, w.now))
@@ -257,7 +261,7 @@ func (w *world) hangUp(c *call) {
 
 func (w *world) forward(c *call) {
 	switch {
-	case c.Uploading:
+	case c.Uploading && !c.crowd.bodyIgnored:
 		w.after(c.crowd.upload(), func() { w.obey(c, w.uploaded(&c.Request, w.now)) })
 	case c.crowd.aside:
 		w.after(c.work, func() { w.answer(c) })
@@ -267,7 +271,7 @@ func (w *world) forward(c *call) {
 }
 
 func (w *world) answer(c *call) {
-	w.done(&c.Request, Answer{Status: c.crowd.status, HungUp: c.left}, w.now)
+	w.done(&c.Request, Answer{Status: c.crowd.status, HungUp: c.left, Local: c.crowd.local}, w.now)
 	c.served, c.took = !c.left, w.elapsed()-c.sent
 	w.end(c)
 }

@@ -51,6 +51,9 @@ const (
 	ReasonPassRate
 	ReasonBannedEverywhere
 	ReasonDoubtfulBan
+	ReasonOverload
+	// ReasonOverloadWithoutPass is ReasonOverload for a browser that a pass would put first.
+	ReasonOverloadWithoutPass
 	ReasonCount
 )
 
@@ -78,6 +81,9 @@ var reasonNames = [ReasonCount]string{
 	ReasonNoClientHello:    "no_client_hello",
 	ReasonUnderLoad:        "under_load",
 	ReasonPassRate:         "pass_rate",
+
+	ReasonOverload:            "overload",
+	ReasonOverloadWithoutPass: "overload",
 }
 
 func (r Reason) String() string { return reasonNames[r] }
@@ -85,7 +91,7 @@ func (r Reason) String() string { return reasonNames[r] }
 // IsLimit reports whether waiting, rather than being someone else, would help.
 func (r Reason) IsLimit() bool {
 	return r == ReasonRateLimit || r == ReasonConcurrency || r == ReasonBanned || r == ReasonTableFull ||
-		r == ReasonUnderLoad || r == ReasonPassRate
+		r == ReasonUnderLoad || r == ReasonPassRate || r == ReasonOverload
 }
 
 // IsBan reports a ban that holds whatever the policies at a gate say.
@@ -96,7 +102,7 @@ func (r Reason) liftedByPass() bool {
 	switch r {
 	case ReasonAddressDenied, ReasonInvalidAddress, ReasonLocationDenied, ReasonLocationUnknown,
 		ReasonDenyCIDR, ReasonDenyUserAgent, ReasonMissingUserAgent,
-		ReasonRateLimit, ReasonConcurrency, ReasonTableFull, ReasonUnderLoad:
+		ReasonRateLimit, ReasonConcurrency, ReasonTableFull, ReasonUnderLoad, ReasonOverloadWithoutPass:
 		return true
 	}
 	return false
