@@ -2,6 +2,7 @@ package caddyfile
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig/caddyfile"
 
@@ -20,6 +21,7 @@ import (
 //		store         <name> redis <url>    [{ <options> }]
 //		notify        <url>
 //		never_ban     <entry or ip_acl name>...
+//		pace_refusals off
 //		challenge                            { <options> }
 //	}
 func Global(d *caddyfile.Dispenser, config *engine.Config) error {
@@ -39,6 +41,12 @@ func globalOptions(c *engine.Config) options {
 			c.RecentRequests, err = engine.ParseSize(arg)
 			return err
 		}),
+		"pace_refusals": {read: func(l *line) error {
+			if c.PaceRefusals = new(slices.Equal(l.args, []string{"on"})); !*c.PaceRefusals && !slices.Equal(l.args, []string{"off"}) {
+				return l.usage("on|off")
+			}
+			return nil
+		}},
 		"notify": list(&c.Notify, "<url>"),
 		"never_ban": many("<address|cidr|range|private|ip_acl name>...", 1, func(l *line) error {
 			c.NeverBan = append(c.NeverBan, joinRanges(l.args)...)

@@ -12,6 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/pace"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
@@ -67,6 +68,12 @@ func (app *App) Provision(ctx caddy.Context) (err error) {
 	if err := RegisterMetrics(ctx); err != nil {
 		return err
 	}
+	if app.PaceRefusals == nil || *app.PaceRefusals {
+		app.fronts.pacing = pace.NewHandler(app.logger)
+		if err := app.events.app.On("stopping", app.fronts.pacing); err != nil {
+			return err
+		}
+	}
 	// This comes last, since it may load the HTTP app, whose handlers use this one.
 	if app.fronts.http, err = host.HTTPApp(ctx); err != nil {
 		return err
@@ -89,6 +96,7 @@ func (app *App) Start() error {
 
 // Stop implements [caddy.App].
 func (app *App) Stop() error {
+	app.fronts.pacing.Stop()
 	app.engine.Stop()
 	return nil
 }

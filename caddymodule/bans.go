@@ -12,16 +12,14 @@ import (
 	"github.com/caddyguard/caddy-guard/internal/socket"
 )
 
-// banCheck refuses banned clients on a whole server.
-type banCheck struct{ engine *engine.Engine }
-
-func (c banCheck) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	if !c.engine.MayBan() {
+// refuseBanned refuses banned clients on a whole server.
+func refuseBanned(e *engine.Engine, w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	if !e.MayBan() {
 		return next.ServeHTTP(w, r)
 	}
 	respond.RestoreCrossSite(r)
 	event := requestEvent(r)
-	refusal, banned := c.engine.Banned(&event)
+	refusal, banned := e.Banned(&event)
 	switch {
 	case !banned:
 		return next.ServeHTTP(w, r)

@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/pace"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/unexported"
@@ -25,6 +26,18 @@ type serverFronts struct {
 	proxies []host.Proxies
 	// dropping are the servers with drop_banned.
 	dropping []*caddyhttp.Server
+	// pacing is nil with `pace_refusals off`.
+	pacing *pace.Handler
+}
+
+// front stands before all routes of a server.
+type front struct {
+	engine *engine.Engine
+	pacing *pace.Handler
+}
+
+func (f front) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	return f.pacing.Serve(w, r, func(w http.ResponseWriter, r *http.Request) error { return refuseBanned(f.engine, w, r, next) })
 }
 
 // cover does what it can now for each server, and has a [serverHook] come back for the rest.
@@ -42,7 +55,7 @@ func (s *serverFronts) cover(e *engine.Engine) error {
 			err = s.add(server)
 		}
 		if err == nil && compiled {
-			err = host.PrependCompiled(server, banCheck{e}, respond.ErrorPageHeaders{})
+			err = host.PrependCompiled(server, front{e, s.pacing}, respond.ErrorPageHeaders{})
 		} else if !known {
 			host.LoadOnceCompiled(server, serverHookName)
 		}

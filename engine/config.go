@@ -36,6 +36,9 @@ type Config struct {
 	// Clients that earn and suffer no automatic ban: addresses, CIDRs, "private", or
 	// names of ip_acls. Limits and access lists still apply to them.
 	NeverBan List `json:"never_ban,omitempty"`
+	// Whether a peer that keeps sending what is refused gets its refusals up to a
+	// second late. The default is true, and false is for load tests.
+	PaceRefusals *bool `json:"pace_refusals,omitempty"`
 	// The puzzle and the pass of every policy with the action "challenge".
 	Challenge Challenge `json:"challenge,omitzero"`
 }
