@@ -48,12 +48,10 @@ func TestStoreOutagesUnderEachSetting(t *testing.T) {
 	for name, outage := range map[string]struct {
 		begin, end func(*redistest.Server)
 		timeout    time.Duration
-		// afterwards is the status of a client that used its quota before.
-		afterwards int
 	}{
-		"killed and restarted": {(*redistest.Server).Kill, (*redistest.Server).Restart, 30 * time.Second, 200},
-		"frozen":               {(*redistest.Server).Freeze, (*redistest.Server).Thaw, 2 * time.Second, 429},
-		"out of memory":        {(*redistest.Server).FillMemory, (*redistest.Server).FreeMemory, 30 * time.Second, 429},
+		"killed and restarted": {(*redistest.Server).Kill, (*redistest.Server).Restart, 30 * time.Second},
+		"frozen":               {(*redistest.Server).Freeze, (*redistest.Server).Thaw, 2 * time.Second},
+		"out of memory":        {(*redistest.Server).FillMemory, (*redistest.Server).FreeMemory, 30 * time.Second},
 	} {
 		cases.Go(func() {
 			t.Run(name, func(t *testing.T) {
@@ -88,13 +86,13 @@ func TestStoreOutagesUnderEachSetting(t *testing.T) {
 				outage.end(server)
 				awaitStoreState(t, c, true)
 				o.wantCondition("open", "Enforcing")
-				// Nothing from the outage was charged, in the store or late, but memory's refusal stands.
+				// Of the outage's requests, only those that memory counted are charged.
 				c.WantEach([]int{200, 200, 429}, "/allow", ct.From("192.0.2.2"))
 				c.WantEach([]int{200, 200, 429}, "/deny", ct.From("192.0.2.2"))
 				c.Want(429, "/local", ct.From("192.0.2.2"))
 				o.run("reset 192.0.2.2")
 				c.WantEach([]int{200, 200, 429}, "/local", ct.From("192.0.2.2"))
-				c.Want(outage.afterwards, "/deny", ct.From("192.0.2.9"))
+				c.Want(429, "/deny", ct.From("192.0.2.9"))
 				c.WantLogs(1, storeDownLine)
 				c.WantLogs(2, storeUpLine)
 			})

@@ -1,6 +1,7 @@
 package limit
 
 import (
+	"math/rand/v2"
 	"sync"
 	"sync/atomic"
 )
@@ -11,7 +12,9 @@ type Buckets struct {
 	algorithm Algorithm
 	// tracked is set while changes are noted, and skew makes events' times the table's.
 	tracked atomic.Bool
-	skew    atomic.Int64
+	// linked is set once a store has had a part in these counts: see copies.go.
+	linked atomic.Bool
+	skew   atomic.Int64
 	table
 	// records counts the live records of all logs. From maxRecords on they are full.
 	records    atomic.Int64
@@ -21,6 +24,8 @@ type Buckets struct {
 	activity activityClock
 	// heededUntil ends the time in which a Store's limiter heeds these counts too.
 	heededUntil atomic.Int64
+	// family is that of [Buckets.SetFamily], and uncopiedAt when a copy last found no room.
+	family, uncopiedAt atomic.Int64
 	// listing guards the shards' lists of keys, and keeps the table from being resized.
 	// It is taken before a shard's lock, and never for an event.
 	listing sync.Mutex
@@ -31,6 +36,7 @@ func NewBuckets(a Algorithm, maxKeys int) *Buckets {
 	b := &Buckets{algorithm: a, maxRecords: MaxLogEvents}
 	b.init(maxKeys)
 	b.activity.init(maxKeys)
+	b.family.Store(1 + rand.Int64N(1<<24-1))
 	return b
 }
 
@@ -77,6 +83,9 @@ func (b *Buckets) unlink(s *shard, e *entry) {
 	}
 	if s.others != nil {
 		delete(s.others, e.fingerprint)
+	}
+	if s.links != nil {
+		s.dropLink(e.fingerprint)
 	}
 	s.remove(e)
 }
@@ -168,6 +177,9 @@ func (b *Buckets) settle(now int64, s *shard, fingerprint uint64, c *Charge, spe
 	if spend {
 		b.noteChange(s, c.Key, change{spent: c.Cost})
 	}
+	if c.Spent {
+		b.noteLocal(now, s, c.Key, c.Cost, !c.Receipt.Queued)
+	}
 	if c.Verdict != NoRoom {
 		k.report(now, c, r, used)
 	}
@@ -189,7 +201,7 @@ func (b *Buckets) unpin(now int64, s *shard, fingerprint uint64) {
 // isPlain reports a table that takeTracked can serve: it needs no log, no calendar
 // and no note of its changes.
 func (b *Buckets) isPlain() bool {
-	return b.algorithm != SlidingLog && b.algorithm != FixedWindow && !b.tracked.Load()
+	return b.algorithm != SlidingLog && b.algorithm != FixedWindow && !b.tracked.Load() && !b.linked.Load()
 }
 
 // takeTracked decides the commonest event with one lookup: a lone charge on a
@@ -257,9 +269,17 @@ func (b *Buckets) refund(now int64, c *Charge) {
 		return
 	}
 	k := b.bucket(s, e)
-	before := k.logged()
+	before, refunded := k.logged(), c.Cost
+	if b.algorithm == FixedWindow {
+		// What was spent in a period that has ended gives the next one nothing.
+		refunded = k.fixedLargest(now)
+	}
 	k.refund(now, c)
-	b.noteChange(s, c.Key, change{spent: -c.Cost})
+	if b.algorithm == FixedWindow {
+		refunded -= k.fixedLargest(now)
+	}
+	b.noteChange(s, c.Key, change{spent: -refunded})
+	b.noteLocal(now, s, c.Key, -refunded, true)
 	b.recount(k, before)
 	if k.idle(now) {
 		b.remove(s, e)
@@ -274,6 +294,7 @@ func (b *Buckets) reset(key Key) (found bool) {
 	if e != nil {
 		b.remove(s, e)
 	}
+	delete(s.debts, key)
 	b.noteChange(s, key, change{reset: true})
 	return e != nil
 }

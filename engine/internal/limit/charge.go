@@ -134,6 +134,11 @@ type Limiter struct {
 	// Store, if set, holds the state instead of memory.
 	Store        Store
 	OnStoreError OnStoreError
+	// Copies has Buckets keep a copy of each key's counts in the Store: see copies.go.
+	Copies bool
+	// Settles is set by [Spend] for an event that the Store admitted. The Store then
+	// delivers the charge later if it cannot now.
+	Settles bool
 	// HearsResets is set if a [Reset] on any node is carried out on this one too.
 	HearsResets bool
 	// BucketSpace and SlotSpace identify this limiter's counts and its events
@@ -212,6 +217,8 @@ type Receipt struct {
 	Lease uint64
 	// Remote is false when memory answered, as it does under FailLocal.
 	Remote bool
+	// Queued is set if the Store did not answer, and will still count the charge.
+	Queued bool
 	// Mirrored is set if memory counted what a Store admitted.
 	Mirrored bool
 	// Pending is set for an event that was served while its verdict is still being

@@ -2,10 +2,15 @@ package limit
 
 // A limiter's memory stands in for a store that is down or full. Neither knows
 // the other's counts, so this file keeps a key from getting a quota from each.
+// A limiter with Copies needs none of it, as there each does know.
 
 // noteStandingIn has memory's counts heeded for as long as this charge's can matter.
 func (c *Charge) noteStandingIn(now int64) {
 	if !c.rated() {
+		return
+	}
+	if c.Limiter.Copies {
+		c.Limiter.Buckets.link()
 		return
 	}
 	heeded, until := &c.Limiter.Buckets.heededUntil, now+int64(2*c.Quota.Window+c.Limiter.Ban)
@@ -51,7 +56,7 @@ func (c *Charge) refuseFromMemory(now int64) bool {
 // from zero when the store fails. The two keep windows of their own, so memory may
 // refuse the charge, unless a reset that it has not heard of could be the cause.
 func (c *Charge) mirror(now int64) {
-	if c.Verdict != Within || c.Unjudged || !c.enforces() {
+	if c.Verdict != Within || c.Unjudged || !c.enforces() || c.Limiter.Copies {
 		return
 	}
 	// Parallel events that the store did not answer may have used up the quota meanwhile.

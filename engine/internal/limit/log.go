@@ -108,6 +108,15 @@ func (l *eventLog) refund(at, cost int64) {
 	}
 }
 
+// dropNewest takes a cost out of the latest records.
+func (l *eventLog) dropNewest(cost int64) {
+	for live := l.live(); cost > 0 && len(live) > 0; live = l.live() {
+		before := l.used()
+		l.refund(live[len(live)-1].at, cost)
+		cost -= before - l.used()
+	}
+}
+
 // shrink lets go of the memory that a past burst needed.
 func (l *eventLog) shrink() {
 	if live := l.live(); cap(l.records) > 8 && len(live) < cap(l.records)/4 {

@@ -41,7 +41,10 @@ func (b *Buckets) sweepFrom(now int64, s *shard, position int) (next int, more b
 		}
 	}
 	if s.len == 0 {
-		s.tags, s.entries, s.logs, s.others = nil, nil, nil, nil
+		s.tags, s.entries, s.logs, s.others, s.links = nil, nil, nil, nil, nil
+	}
+	if len(s.debts) == 0 {
+		s.debts = nil // a map never gives memory back
 	}
 	return position, position < len(s.entries)
 }

@@ -86,6 +86,12 @@ func (s *shard) retire(home func(fingerprint uint64) *shard) {
 	for fingerprint, others := range s.others {
 		put(&home(fingerprint).others, fingerprint, others)
 	}
+	for fingerprint, l := range s.links {
+		put(&home(fingerprint).links, fingerprint, l)
+	}
+	for key, d := range s.debts {
+		put(&home(key.fingerprint()).debts, key, d)
+	}
 	for key, noted := range s.changed {
 		put(&home(key.fingerprint()).changed, key, noted)
 	}
@@ -94,7 +100,7 @@ func (s *shard) retire(home func(fingerprint uint64) *shard) {
 		to.keys = append(to.keys, key)
 	}
 	s.retired, s.len, s.tags, s.entries = true, 0, nil, nil
-	s.logs, s.others, s.changed, s.keys = nil, nil, nil, nil
+	s.logs, s.others, s.links, s.debts, s.changed, s.keys = nil, nil, nil, nil, nil, nil
 }
 
 // put is for the maps that a shard makes only when it needs them.

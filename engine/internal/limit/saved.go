@@ -15,6 +15,8 @@ type Saved struct {
 	// Others has the counts of the key's other windows, and Log the events of a SlidingLog.
 	Others []Count
 	Log    []Event
+	// Link is zero for counts in which no store has had a part.
+	Link Link
 }
 
 // Count is a key's count in one window, as its algorithm has it. Window is zero if nothing is counted.
@@ -34,12 +36,14 @@ type Change struct {
 	Spent int64
 	// Replaces means that the key was reset, so that nothing earlier counts.
 	Replaces bool
+	// Copied means that the counts were taken from a store, and Spent came after that.
+	Copied bool
 }
 
 // change is a [Change] that is yet to be asked for.
 type change struct {
-	spent int64
-	reset bool
+	spent         int64
+	reset, copied bool
 }
 
 // Ended reports whether nothing in it still counts under an algorithm.
@@ -71,7 +75,13 @@ func (c *Change) AddTo(other Saved, a Algorithm, wall int64) bool {
 	if !sum.add(wall, c.bucket(a, 0, new(bucketParts)), c.Spent) {
 		return false
 	}
+	// The other table's debt is its own to deliver.
+	link := Link{Debt: c.Link.Debt}
+	if c.Link != (Link{}) || other.Link != (Link{}) {
+		link.Stamp, link.Local = other.Link.Stamp, other.Link.Local+c.Spent
+	}
 	c.Saved = sum.saved(c.Key, 0)
+	c.Link = link
 	return true
 }
 
@@ -147,8 +157,10 @@ func (s *shard) noteChange(key Key, next change) {
 		// The keys that a flood has evicted must not pile up here.
 		maps.DeleteFunc(s.changed, func(k Key, c change) bool { return !c.reset && s.find(k.fingerprint()) == nil })
 	}
-	if earlier := s.changed[key]; !next.reset {
-		next = change{earlier.spent + next.spent, earlier.reset}
+	if earlier := s.changed[key]; next.copied {
+		next.reset = earlier.reset
+	} else if !next.reset {
+		next = change{earlier.spent + next.spent, earlier.reset, earlier.copied}
 	}
 	s.changed[key] = next
 }
@@ -174,7 +186,7 @@ func (b *Buckets) Changes(ahead int64, all bool) iter.Seq[[]Change] {
 	}
 }
 
-// Keys yields, a shard at a time, the keys of a table whose changes are tracked.
+// Keys yields, a shard at a time, the keys that were tracked or copied from a store.
 // If the table is resized meanwhile, it yields some of them twice.
 func (b *Buckets) Keys() iter.Seq[[]Key] {
 	return func(yield func([]Key) bool) {
@@ -190,7 +202,7 @@ func (b *Buckets) keysIn(s *shard) []Key {
 	b.listing.Lock()
 	defer b.listing.Unlock()
 	s.Lock()
-	keys := slices.Collect(maps.Keys(s.changed))
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(s.changed)), s.linkedKeys())
 	s.Unlock()
 	return b.held(distinctKeys(append(keys, s.keys...)))
 }
@@ -224,9 +236,11 @@ func (b *Buckets) changesIn(s *shard, shift int64, all bool) (changes []Change) 
 			s.changed = nil // a map never gives memory back
 		}
 		if e := s.find(key.fingerprint()); e != nil {
-			changes = append(changes, Change{b.bucket(s, e).saved(key, shift), noted.spent, noted.reset})
+			v := b.bucket(s, e).saved(key, shift)
+			v.Link = s.linkOf(key)
+			changes = append(changes, Change{v, noted.spent, noted.reset, noted.copied})
 		} else if changed {
-			changes = append(changes, Change{Saved{Key: key}, noted.spent, noted.reset})
+			changes = append(changes, Change{Saved{Key: key}, noted.spent, noted.reset, noted.copied})
 		}
 		s.Unlock()
 	}
@@ -247,12 +261,18 @@ func (b *Buckets) Restore(now, ahead int64, v *Saved, included bool) bool {
 		return true
 	}
 	e := s.find(fingerprint)
+	var usedMeanwhile int64
 	switch {
 	case e != nil:
 		if b.noteChange(s, v.Key, change{}); included {
 			return true
 		}
+		if !s.links[fingerprint].stamp.isZero() {
+			b.restoreBehindCopy(now, s, b.bucket(s, e), v)
+			return true
+		}
 		meanwhile := b.bucket(s, e).saved(v.Key, 0)
+		usedMeanwhile = meanwhile.used(b.algorithm, now)
 		if !saved.add(now, meanwhile.bucket(b.algorithm, 0, new(bucketParts)), MaxFixedCount) {
 			return true
 		}
@@ -264,17 +284,9 @@ func (b *Buckets) Restore(now, ahead int64, v *Saved, included bool) bool {
 	default:
 		return false
 	}
-	if b.algorithm == FixedWindow {
-		saved.extra = saved.extra&^isSpare | e.extra&isSpare
-	}
-	saved.setProtectedUntil(e.protectedUntil())
-	*e, s.keys = *saved.entry, append(s.keys, v.Key)
-	k := b.bucket(s, e)
-	if k.setOthers(saved.others()); k.log != nil {
-		before := k.logged()
-		*k.log = *saved.log
-		b.recount(k, before)
-	}
+	s.keys = append(s.keys, v.Key)
+	b.replaceCounts(b.bucket(s, e), saved)
+	b.restoreLink(now, s, v, usedMeanwhile)
 	return true
 }
 
@@ -287,19 +299,29 @@ func (b bucket) add(now int64, later bucket, spent int64) bool {
 		return false
 	case b.algorithm == FixedWindow:
 		b.fixedAdd(now, later, spent)
-	case spent < 0:
-		refund := Charge{Cost: -spent}
+	default:
+		b.spendUnrated(now, spent)
+	}
+	return true
+}
+
+// spendUnrated spends, or refunds, in a rolling bucket that has been moved to now.
+func (b bucket) spendUnrated(now, cost int64) {
+	switch {
+	case cost < 0 && b.algorithm == SlidingLog:
+		b.log.dropNewest(-cost)
+	case cost < 0:
+		refund := Charge{Cost: -cost}
 		refund.Receipt.At = now
 		b.takeBack(now, &refund)
 	case b.algorithm == PacedWindow:
-		b.spendInOthers(now, spent)
-		b.windowSpend(spent) // its pace is not known
+		b.spendInOthers(now, cost)
+		b.windowSpend(cost) // its pace is not known
 	default:
 		r := b.widestRate()
-		b.spendInOthers(now, spent)
-		b.spend(now, &Charge{Cost: spent}, r, b.advance(now, r))
+		b.spendInOthers(now, cost)
+		b.spend(now, &Charge{Cost: cost}, r, b.advance(now, r))
 	}
-	return true
 }
 
 // widestRate stands in for a rate that is not known. It lets no window drop a count.

@@ -46,6 +46,9 @@ type shard struct {
 	// Some may be gone or repeated. The table's listing lock guards it.
 	keys   []Key
 	others otherCounts
+	// links, by fingerprint, and debts tie keys to a store.
+	links map[uint64]link
+	debts map[Key]debt
 }
 
 func tagOf(fingerprint uint64) uint64 { return max(fingerprint&0xff, 1) }

@@ -104,6 +104,7 @@ func (p storePart) conclude(now int64, charges []Charge, o outcome) outcome {
 			continue
 		}
 		if p.failed {
+			c.Receipt.Queued = answers[0].Receipt.Queued
 			c.meetStoreError()
 		} else if c.Result = answers[0].Result; !c.StoreFull {
 			if c.Receipt.Remote = true; c.Holding {

@@ -105,7 +105,14 @@ func Defers(group []Charge, c *Charge) bool {
 // what the limiter made of it. The charge keeps its slot.
 func Spend(now int64, c *Charge) Charge {
 	overdue := *c.Limiter
-	overdue.Spending, overdue.Concurrent = Overdue, 0
+	overdue.Spending, overdue.Concurrent, overdue.Settles = Overdue, 0, c.Receipt.Remote
+	if overdue.Copies {
+		// What a quota has served is owed, whatever becomes of new events.
+		overdue.OnStoreError = FailLocal
+		if !overdue.Settles {
+			overdue.Store = nil
+		}
+	}
 	group := [1]Charge{{Limiter: &overdue, Key: c.Key, Quota: c.Quota, Cost: c.Cost, Shadow: c.Shadow}}
 	Take(now, group[:])
 	return group[0]

@@ -81,7 +81,7 @@ func (l *Limiter) openCores(window time.Duration) {
 // buildCore is the one place where a limiter's options become a [limit.Limiter].
 func (l *Limiter) buildCore(slotSpace string, window time.Duration, f form) *limit.Limiter {
 	core := &limit.Limiter{
-		Ban: f.ban, WhenFull: limit.Evict, OnStoreError: l.OnStoreError, Calendar: l.Calendar,
+		Ban: f.ban, WhenFull: limit.Evict, OnStoreError: l.OnStoreError, Calendar: l.Calendar, Copies: l.isQuota(window),
 		SlotSpace: slotSpace, BucketSpace: fmt.Sprintf("%s %s %s%s", slotSpace, l.StoredAs, l.Limits, f.apart),
 	}
 	if l.Store != nil {

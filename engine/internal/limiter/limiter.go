@@ -132,6 +132,7 @@ type Limiter struct {
 	relapses    relapses
 	full        *shortages
 	crossings   *throttle.Throttle
+	keepers     []*redisstore.Keeper
 }
 
 // Open gives a rule its state. It takes over an earlier config's counts if their identity is the same.
@@ -156,6 +157,7 @@ func Open(rule Rule, host Host, terms *Terms) *Limiter {
 	}
 	l.openRecent()
 	l.openSaved()
+	l.openKeepers()
 	if largest, _ := l.largestQuota(terms.Quota); l.Algorithm == limit.SlidingLog && l.StoreName == "" && largest/l.cost > limit.MaxLogEvents {
 		l.Policy.Log.Warn("the limit is more than an exact log remembers, so the table fills before a key reaches it: "+
 			"use a shorter window, or a limiter with another algorithm", "limit", largest, "remembered", limit.MaxLogEvents)
@@ -196,6 +198,9 @@ func (l *Limiter) Upkeep(now int64) {
 		core.Buckets.FollowWall(clock.Skew())
 	}
 	l.Sweep(now)
+	for _, keeper := range l.keepers {
+		keeper.Tend(l.saved.Restored())
+	}
 	if l.turn != nil {
 		l.turn.Room.CatchUp(now)
 	}

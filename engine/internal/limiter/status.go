@@ -46,7 +46,7 @@ type WaitCount struct {
 
 // Level reads the limiter's counters.
 func (l *Limiter) Level(now int64) Level {
-	level := Level{Policy: l.Policy.Name(), Full: l.tableFull(now) != "", Unsaved: l.saved.Problem() != ""}
+	level := Level{Policy: l.Policy.Name(), Full: l.tableFull(now) != "", Unsaved: l.unsaved(now) != ""}
 	level.Used, level.Capacity = l.main.Buckets.Len(), l.MaxKeys
 	if l.main.Slots != nil {
 		level.InFlight = l.main.Slots.InFlight()
@@ -93,7 +93,7 @@ func (l *Limiter) Trouble(now int64) control.Trouble {
 	if cause := l.tableFull(now); cause != "" {
 		return control.Trouble{Condition: api.ConditionTableFull, Message: cause}
 	}
-	if cause := l.saved.Problem(); cause != "" {
+	if cause := l.unsaved(now); cause != "" {
 		return control.Trouble{Condition: api.ConditionCountsNotSaved, Message: cause}
 	}
 	if l.bans == nil {

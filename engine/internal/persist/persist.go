@@ -70,6 +70,11 @@ func (t Kept) restore() {
 	t.log.Restore(t.At)
 }
 
+// Restored reports whether all saved counts are in their tables.
+func (tables Tables) Restored() bool {
+	return !slices.ContainsFunc(tables, func(t Kept) bool { return !t.restored.Load() })
+}
+
 // Problem says why counts would not survive a restart, or is empty.
 func (tables Tables) Problem() string {
 	for _, t := range tables {

@@ -13,8 +13,9 @@ import (
 type record string
 
 const (
-	keyBytes  = 16
-	headBytes = keyBytes + 8 + 2
+	keyBytes   = 16
+	headBytes  = keyBytes + 8 + 2
+	writerBits = 24
 )
 
 var format = &durable.Format[record]{
@@ -33,7 +34,7 @@ type update struct {
 	// time is in Unix microseconds.
 	time int64
 	// writer is the process whose table has these counts, or zero for a sum of several.
-	// It had read all records up to the time readUpTo.
+	// Above its low writerBits is the table's family. It had read all records up to the time readUpTo.
 	writer, readUpTo int64
 }
 
@@ -53,7 +54,7 @@ func (u *update) record() record {
 	for storedAlgorithms[algorithm] != u.algorithm {
 		algorithm++
 	}
-	out = append(out, byte(bit(u.Replaces)), algorithm)
+	out = append(out, byte(bit(u.Replaces)+2*bit(u.Copied)), algorithm)
 	put := func(numbers ...int64) {
 		for _, number := range numbers {
 			out = binary.AppendVarint(out, number)
@@ -70,6 +71,9 @@ func (u *update) record() record {
 		put(event.At-at, event.Cost)
 		at = event.At
 	}
+	if l := u.Link; l != (limit.Link{}) {
+		put(l.Stamp.Born, l.Stamp.Edits, l.Local, l.Debt.ID, l.Debt.Edits, l.Debt.Amount, l.Debt.Paid)
+	}
 	return record(out)
 }
 
@@ -79,7 +83,7 @@ func (r record) update() (u update, ok bool) {
 	}
 	in := []byte(r)
 	u.Key, u.time = limit.Key{Hi: binary.BigEndian.Uint64(in), Lo: binary.BigEndian.Uint64(in[8:])}, int64(binary.BigEndian.Uint64(in[keyBytes:]))
-	u.Replaces, u.algorithm = in[headBytes-2] == 1, storedAlgorithms[in[headBytes-1]]
+	u.Replaces, u.Copied, u.algorithm = in[headBytes-2]&1 != 0, in[headBytes-2]&2 != 0, storedAlgorithms[in[headBytes-1]]
 	in, ok = in[headBytes:], true
 	next := func() int64 {
 		number, size := binary.Varint(in)
@@ -98,18 +102,28 @@ func (r record) update() (u update, ok bool) {
 		at += next()
 		u.Log = append(u.Log, limit.Event{At: at, Cost: next()})
 	}
+	if len(in) > 0 {
+		u.Link = limit.Link{Stamp: limit.Stamp{Born: next(), Edits: next()}, Local: next(), Debt: limit.Debt{ID: next(), Edits: next(), Amount: next(), Paid: next()}}
+	}
 	return u, ok && len(in) == 0
 }
 
 // follow returns a key's counts after its next update. If the update's writer knew the
 // earlier counts, its own replace them. If not, another process has counted the key
-// too, and what the writer spent is added.
+// too, and what the writer spent is added. Of two copies of a store's counts, the later holds.
 func (u *update) follow(next update) update {
+	hadRead := u.time <= next.readUpTo
+	switch {
+	case next.Replaces || u.writer == next.writer:
+	case next.Copied:
+		if !hadRead && next.Link.Stamp.Before(u.Link.Stamp) && next.Link.Debt.ID == 0 {
+			next.Saved, next.writer = u.Saved, u.writer
+		}
 	// On a calendar adding is exact, so there it need not rely on the nodes' clocks.
-	knew := u.writer == next.writer || u.time <= next.readUpTo && next.algorithm != limit.FixedWindow
-	if !next.Replaces && !knew && next.AddTo(u.Saved, next.algorithm, next.time) {
+	case hadRead && next.algorithm != limit.FixedWindow:
+	case next.AddTo(u.Saved, next.algorithm, next.time):
 		next.writer = 0
 	}
-	next.Replaces, next.Spent, next.readUpTo = true, 0, 0
+	next.Replaces, next.Copied, next.Spent, next.readUpTo = true, false, 0, 0
 	return next
 }

@@ -50,16 +50,25 @@ func (t contents) Restore(read durable.Reader[record]) error {
 		return err
 	}
 	now, ahead, leftOut := clock.Now(), clock.Skew().Microseconds(), 0
+	first := true
 	for total := range drain(f.totals[:]) {
 		t.liveBytes.Add(int64(len(total)))
-		if u, _ := total.update(); !t.buckets.Restore(now, ahead, &u.Saved, t.inUse) {
+		u, _ := total.update()
+		// Counts from several families, or a sum, may be in any other node's table too.
+		if family := u.writer >> writerBits; first {
+			t.buckets.SetFamily(family)
+		} else if family != t.buckets.Family() {
+			t.buckets.SetFamily(0)
+		}
+		first = false
+		if !t.buckets.Restore(now, ahead, &u.Saved, t.inUse) {
 			leftOut++
 		}
 	}
 	if leftOut > 0 {
 		t.logger.Warn("more keys were saved than fit, so those that used least start again: raise max_keys, and restart", "keys", leftOut)
 	}
-	t.writer, t.readUpTo, t.time = 1+rand.Int64N(1<<34-1), f.latest, f.latest
+	t.writer, t.readUpTo, t.time = t.buckets.Family()<<writerBits+1+rand.Int64N(1<<writerBits-1), f.latest, f.latest
 	t.restored.Store(true)
 	return nil
 }

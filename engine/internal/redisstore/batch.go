@@ -108,7 +108,12 @@ func encode(header string, batch []*request) (keys, arguments []string) {
 	var rows []byte
 	for i, r := range batch {
 		keys = append(keys, r.keys...)
-		if i > 0 && r.op == batch[i-1].op && bytes.Equal(r.body, batch[i-1].body) {
+		if r.isGuarded() {
+			arguments = append(arguments, valkey.BinaryString(r.guardedBody()))
+			rows = append(binary.LittleEndian.AppendUint32(append(rows, byte(r.op)+guardedOp), uint32(len(r.keys))), 1)
+			continue
+		}
+		if i > 0 && r.op == batch[i-1].op && !batch[i-1].isGuarded() && bytes.Equal(r.body, batch[i-1].body) {
 			rows[len(rows)-1]++
 			continue
 		}
@@ -141,6 +146,9 @@ func distribute(result valkey.ValkeyResult, batch []*request) {
 	for i, r := range batch {
 		if r.err = err; err == nil {
 			r.reply, r.err = replies[i].ToString()
+		}
+		if r.err == nil && r.isGuarded() {
+			r.err = r.readGuarded()
 		}
 		if r.err == nil && len(r.reply) < r.replyBytes {
 			r.err = errBadReply

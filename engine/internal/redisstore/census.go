@@ -50,7 +50,7 @@ func (c *census) note(now time.Duration, batch []*request) {
 	}
 	var added int64
 	for _, r := range batch {
-		if r.err != nil || r.op > opQueue && r.op != opGiveBack {
+		if r.err != nil || !r.op.movesExpiry() {
 			continue
 		}
 		for moves := r.reply[r.replyBytes:]; len(moves) >= moveBytes; moves = moves[moveBytes:] {

@@ -33,6 +33,8 @@ type connection struct {
 	probeKeys []string
 	// skew is the most that a master's clock can be ahead of Store.uptime.
 	skew atomic.Int64
+	// epochs is the sum of those that the last probe found. Only the watcher uses it.
+	epochs int64
 	// broken is closed when the breaker opens.
 	broken chan struct{}
 
@@ -96,6 +98,9 @@ func requestsFor(op operation, keys []string) []*request {
 func (c *connection) probe(op operation, keys []string, timeout time.Duration) error {
 	s := c.store
 	requests, report := requestsFor(op, keys), s.census.report(s.namespace)
+	if op == opProbe {
+		s.prepareEpochs(requests)
+	}
 	sent := s.uptime()
 	if err := c.within(timeout, func(ctx context.Context) { c.exchange(ctx, append(requests, report)) }); err != nil {
 		return err
@@ -109,5 +114,8 @@ func (c *connection) probe(op operation, keys []string, timeout time.Duration) e
 		skew = max(skew, time.Duration(numberAt(r.reply, 0))*time.Microsecond-sent)
 	}
 	c.skew.Store(int64(skew))
+	if op == opProbe {
+		c.noteEpochs(requests)
+	}
 	return nil
 }

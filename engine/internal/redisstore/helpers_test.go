@@ -164,7 +164,11 @@ func newClockedBackend(t *testing.T, o Options) *clockedBackend {
 func (b *clockedBackend) SetTime(now int64) { b.now.Store(now) }
 
 func (b *clockedBackend) NewLimiter(a limit.Algorithm) limit.Limiter {
-	return *b.limiter(strconv.FormatInt(b.limiters.Add(1), 10), a)
+	n := b.limiters.Add(1)
+	l := b.limiter(strconv.FormatInt(n, 10), a)
+	// Keeping copies must change no answer.
+	l.Copies = n%3 == 0
+	return *l
 }
 
 func inParallel(callers int, work func(caller int)) {

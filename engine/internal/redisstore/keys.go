@@ -22,6 +22,7 @@ const (
 	bucketKinds = "wtlwf"
 	slotsKind   = 's'
 	lineKind    = 'q'
+	receiptKind = 'r'
 )
 
 // namespace starts every key of a store: its prefix and the layout's version.
@@ -41,6 +42,11 @@ func (n namespace) slotsKey(l *limit.Limiter, k limit.Key) string {
 
 func (n namespace) lineKey(l *limit.Limiter, k limit.Key) string {
 	return n.clientKey(k, lineKind, l.SlotSpace)
+}
+
+// receiptKey has the tag of a bucket's key, and so its shard.
+func (n namespace) receiptKey(bucketKey string, id uint64) string {
+	return string(n) + "{" + tagOf(bucketKey) + "}" + string(receiptKind) + base64.RawURLEncoding.EncodeToString(binary.BigEndian.AppendUint64(nil, id)[1:])
 }
 
 // clientKey is <namespace>{<client>}<kind><limiter>. Cluster places a key by

@@ -91,10 +91,10 @@ func (s *Store) settle(c *limit.Charge) {
 	d := s.newDeadline(s.settings.Timeout / settlesPerTimeout)
 	defer d.stop()
 	d.strict = true
-	if d.await(r.done) {
-		_ = s.record(d.began, r.err) // The breaker is all that can act on it.
-	} else {
+	if !d.await(r.done) {
 		s.noteSlow()
+	} else if !isBehind(r.err) {
+		_ = s.record(d.began, r.err) // The breaker is all that can act on it.
 	}
 }
 
@@ -107,7 +107,11 @@ func (s *Store) giveBack(c *limit.Charge) *request {
 		return nil
 	}
 	r := &request{op: opGiveBack, replyBytes: resultBytes}
-	r.addCharge(s, c, c.Spent, c.Holding)
+	if c.Spent {
+		r = s.newSettlement(opGiveBack, *c).request(s)
+	} else {
+		r.addCharge(s, c, false, true)
+	}
 	s.enqueue(r)
 	return r
 }

@@ -44,9 +44,13 @@ func (s *Store) queueAtServer(now int64, c *limit.Charge, t *limit.Ticket) error
 	if _, err := s.awaitConnection(&d); err != nil {
 		return s.record(d.began, err)
 	}
+	return s.record(d.began, s.inStep(&d, []limit.Charge{*c}, func(unchecked bool) error { return s.askLine(&d, now, c, t, unchecked) }))
+}
+
+func (s *Store) askLine(d *deadline, now int64, c *limit.Charge, t *limit.Ticket, unchecked bool) error {
 	own := *c
 	own.Shadow, own.Result = false, limit.Result{Receipt: limit.Receipt{Lease: newLease()}}
-	r := &request{op: opQueue, charges: []limit.Charge{own}, replyBytes: resultBytes + placeBytes}
+	r := &request{op: opQueue, charges: []limit.Charge{own}, unchecked: unchecked, replyBytes: resultBytes + placeBytes}
 	r.addCharge(s, &own, c.Quota.Window > 0, c.Limiter.Concurrent > 0)
 	r.keys = append(r.keys, s.namespace.lineKey(c.Limiter, c.Key))
 	r.body = appendNumbers(r.body, int64(t.ID), int64(s.node), t.Patience.Microseconds(), t.Due, t.MaxLate.Microseconds())
@@ -54,7 +58,7 @@ func (s *Store) queueAtServer(now int64, c *limit.Charge, t *limit.Ticket) error
 	asked := s.over.ask(now, c)
 	s.enqueue(r)
 	if err := d.answer(r); err != nil {
-		return s.record(d.began, err)
+		return err
 	}
 
 	c.Receipt = own.Receipt
@@ -69,7 +73,7 @@ func (s *Store) queueAtServer(now int64, c *limit.Charge, t *limit.Ticket) error
 	if c.Holding {
 		s.keepLease(c)
 	}
-	return s.record(d.began, nil)
+	return nil
 }
 
 // Leave takes a ticket out of its line. It does not wait for the server.

@@ -26,7 +26,7 @@ const (
 	// A distant server is not waited for, though: a batch may always follow
 	// the last one after this share of the timeout.
 	sendsPerTimeout = 8
-	// maxQueued bounds the refunds and releases that wait for a store that is
+	// maxQueued bounds the settlements and releases that wait for a store that is
 	// down. Other requests need no bound, since each has a caller waiting.
 	maxQueued = 16384
 )
@@ -50,6 +50,12 @@ type request struct {
 	replyBytes int
 	// charges is the request's own copy of what it takes.
 	charges []limit.Charge
+	// copies are its buckets that this node keeps copies of, and unchecked lets it pass
+	// whatever their stamps are.
+	copies    []copied
+	unchecked bool
+	// settlement is set for a request that must count exactly once.
+	settlement *settlement
 
 	// claimed is set by whoever is first: the sender with an answer, or the
 	// caller who stops waiting.
@@ -67,13 +73,16 @@ var spareRequests = sync.Pool{New: func() any { return new(request) }}
 // client may be reading its body.
 func (r *request) recycle() {
 	clear(r.charges)
-	*r = request{keys: r.keys[:0], body: r.body[:0], charges: r.charges[:0], done: r.done}
+	clear(r.copies)
+	*r = request{keys: r.keys[:0], body: r.body[:0], charges: r.charges[:0], copies: r.copies[:0], done: r.done}
 	spareRequests.Put(r)
 }
 
 // settles reports whether the request changes what was taken earlier. It is
 // sent even if nobody waits for it, and nothing queued later overtakes it.
-func (r *request) settles() bool { return r.op == opGiveBack || r.op == opRenew || r.op == opLeave }
+func (r *request) settles() bool {
+	return r.settlement != nil || r.op == opGiveBack || r.op == opRenew || r.op == opLeave
+}
 
 // enqueue hands requests to a sender, or fails them at once.
 func (s *Store) enqueue(requests ...*request) {
@@ -92,6 +101,9 @@ func (s *Store) enqueueLocked(requests ...*request) {
 		case s.state == down && !r.settles():
 			r.fail(errDown)
 		case s.state != up && r.settles() && len(s.queue) >= maxQueued:
+			if r.settlement != nil {
+				s.dropped++
+			}
 			r.fail(errCrowded)
 		default:
 			s.queue = append(s.queue, r)
@@ -168,13 +180,18 @@ func (s *Store) drain(c *connection) {
 		sentAt := s.uptime()
 		c.exclusive, c.underWay = slices.ContainsFunc(batch, (*request).settles), c.underWay+size
 		c.batches, c.sentAt = c.batches+1, sentAt
+		batch = append(batch, s.tearUpReceiptsLocked()...)
 		s.mu.Unlock()
 
 		batch = slices.DeleteFunc(batch, func(r *request) bool { return r.claimed.Load() && !r.settles() })
 		c.exchange(context.Background(), batch)
 		s.census.note(c.serverTime(), batch)
 		for _, r := range batch {
-			if r.claimed.Swap(true) && r.op <= opQueue && r.err == nil {
+			s.adoptCopies(r)
+			if r.settlement != nil {
+				s.conclude(r)
+			}
+			if r.claimed.Swap(true) && r.op <= opQueue && r.err == nil && r.settlement == nil {
 				s.undoLate(r)
 			}
 			r.done <- struct{}{}

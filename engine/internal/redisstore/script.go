@@ -29,13 +29,15 @@ var (
 	groupLua string
 	//go:embed lua/line.lua
 	lineLua string
+	//go:embed lua/copies.lua
+	copiesLua string
 	//go:embed lua/operations.lua
 	operationsLua string
 	//go:embed lua/serve.lua
 	serveLua string
 
 	// script is all that the server ever runs. Each part uses those before it.
-	script = arithLua + windowLua + pacedLua + tokenLua + logLua + windowsLua + fixedLua + bucketLua + slotsLua + groupLua + lineLua + operationsLua + serveLua
+	script = arithLua + windowLua + pacedLua + tokenLua + logLua + windowsLua + fixedLua + bucketLua + slotsLua + groupLua + lineLua + copiesLua + operationsLua + serveLua
 
 	// scriptName is what the server calls the script once it has seen it.
 	scriptName = func() string {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/internal/throttle"
 )
 
 // Store is a [limit.Store] on one server or cluster. It is safe for concurrent use.
@@ -39,12 +40,17 @@ type Store struct {
 	stalledUntil atomic.Int64
 	// slowUntil is the uptime until which nobody waits for a refund or release.
 	slowUntil atomic.Int64
+	// epoch counts the signs that the server has lost counts, and sawLoss has this node give the fleet one.
+	epoch   atomic.Int64
+	sawLoss atomic.Bool
+	repairs throttle.Throttle
 	// wake makes the watcher probe now.
 	wake chan struct{}
 
 	mu     sync.Mutex
 	queue  []*request
 	leases map[uint64]string
+	settlements
 	// watchdog times the connection that is in use or is being made.
 	watchdog *watchdog
 	breaker
@@ -102,7 +108,14 @@ func (s *Store) Reset(l *limit.Limiter, k limit.Key) (bool, error) {
 		return false, nil
 	}
 	defer s.Forget(l, k)
-	r := &request{op: opReset, keys: []string{s.namespace.bucketKey(l, k)}, replyBytes: numberBytes}
+	r := &request{op: opReset, unchecked: true, replyBytes: numberBytes}
+	r.addBucket(s, l, k)
+	if l.Copies {
+		r.op, r.body = opResetCopied, appendNotes([]byte{byte(l.Buckets.Algorithm())}, limit.Notes{ResetAt: resetAtBirth})
+	}
 	reply, err := s.ask(context.Background(), s.settings.Timeout, r)
+	if err == nil && l.Copies && !l.HearsResets {
+		s.sawLoss.Store(true) // nothing else makes the other nodes drop their copies
+	}
 	return err == nil && numberAt(reply, 0) > 0, err
 }

@@ -11,6 +11,9 @@ import (
 // different keys are judged in parallel, and undone if one part refuses. If it
 // does not answer, a refusal that it gave earlier stands in for the answer.
 func (s *Store) Take(now int64, charges []limit.Charge, dryRun bool) error {
+	if len(charges) == 1 && charges[0].Limiter.Settles {
+		return s.spend(now, &charges[0])
+	}
 	err := s.takeFromServer(now, charges, dryRun)
 	if err != nil && s.over.uphold(now, charges) {
 		return nil
@@ -28,7 +31,11 @@ func (s *Store) takeFromServer(now int64, charges []limit.Charge, dryRun bool) e
 	if err != nil {
 		return s.record(d.began, err)
 	}
+	return s.record(d.began, s.inStep(&d, charges, func(unchecked bool) error { return s.judge(&d, c, now, charges, dryRun, unchecked) }))
+}
 
+// judge puts the charges to the server once.
+func (s *Store) judge(d *deadline, c *connection, now int64, charges []limit.Charge, dryRun, unchecked bool) (err error) {
 	var seatSpace [4]seat
 	var partSpace [4]*request
 	seats, parts := seatSpace[:0], partSpace[:0]
@@ -39,6 +46,9 @@ func (s *Store) takeFromServer(now int64, charges []limit.Charge, dryRun bool) e
 			place.ticket = s.over.ask(now, &charges[i])
 		}
 		seats = append(seats, place)
+	}
+	for _, part := range parts {
+		part.unchecked = unchecked
 	}
 	s.enqueue(parts...)
 
@@ -55,7 +65,7 @@ func (s *Store) takeFromServer(now int64, charges []limit.Charge, dryRun bool) e
 		for _, part := range answered {
 			s.undoLate(part)
 		}
-		return s.record(d.began, err)
+		return err
 	}
 
 	for i, place := range seats {
@@ -76,7 +86,7 @@ func (s *Store) takeFromServer(now int64, charges []limit.Charge, dryRun bool) e
 		part.recycle()
 	}
 	if len(parts) > 1 {
-		s.undoRefused(&d, charges)
+		s.undoRefused(d, charges)
 	}
 	for i := range charges {
 		if charges[i].Holding {
@@ -86,7 +96,7 @@ func (s *Store) takeFromServer(now int64, charges []limit.Charge, dryRun bool) e
 	if s.uptime()-d.began > d.timeout/2 {
 		s.noteSlow()
 	}
-	return s.record(d.began, nil)
+	return nil
 }
 
 // seat is where in a request a charge is. part is nil if it has no limit.

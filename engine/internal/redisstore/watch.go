@@ -71,6 +71,7 @@ func (s *Store) tend(c *connection) (retired bool) {
 		if now := s.uptime(); failed == 0 && now >= renewAt && s.renewLeases() {
 			renewAt = now + s.leaseLife/renewalsPerLife
 		}
+		s.tendSettlements()
 		next := pause
 		if failed > 0 {
 			next = probeSoon
@@ -102,7 +103,7 @@ func (s *Store) retire() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c := s.connection.Load()
-	busy := s.used || len(s.leases) > 0 || c != nil && c.senders > 0
+	busy := s.used || len(s.leases) > 0 || s.owesLocked() || c != nil && c.senders > 0
 	s.used = false
 	if busy || !s.closed {
 		return false

@@ -29,7 +29,15 @@ const (
 	opCensus
 	opLeave
 	opBanEnd
+	opLook
+	opReplace
+	opResetCopied
 )
+
+// movesExpiry reports the operations whose replies end in moves.
+func (op operation) movesExpiry() bool {
+	return op <= opQueue || op == opGiveBack || op == opReplace || op == opResetCopied
+}
 
 // The sizes of a number, and of RESULT and MOVE in arith.lua.
 const (
@@ -85,7 +93,7 @@ func (r *request) addCharge(s *Store, c *limit.Charge, bucket, slots bool) {
 	var window, size, concurrent int64
 	if bucket {
 		algorithm, window, size = c.Limiter.Buckets.Algorithm(), max(c.Quota.Window.Microseconds(), 1), sizeOf(c)
-		r.keys = append(r.keys, n.bucketKey(c.Limiter, c.Key))
+		r.addBucket(s, c.Limiter, c.Key)
 	}
 	if slots {
 		concurrent = c.Limiter.Concurrent

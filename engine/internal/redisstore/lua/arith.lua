@@ -27,6 +27,10 @@ local MOVE = '<dd'
 -- window that has that flag. Unless it is over, such a window has 0 for extra and
 -- minus extra for overUntil. A fixed window has the high bits of its count in extra.
 local BUCKET, BUCKET_BYTES, LATE = '<dddI4I4BB', 34, 2
+-- A bucket that nodes keep copies of has HAS_MEMO added to crossed. It ends with the
+-- notes, which only nodes read, and a MEMO: the two numbers of its stamp, until when a
+-- copy of it may count, and the length of the notes.
+local MEMO, MEMO_BYTES, HAS_MEMO = '<dddI2', 26, 2
 -- An entry of an exact log: its time, and the running total.
 local RECORD = '<dd'
 

@@ -2,6 +2,11 @@
 
 local algorithms = { [0] = slidingWindow, tokenBucket, slidingLog, pacedWindow, fixedWindow }
 
+-- copied has the keys that the request's node keeps copies of. It is nil for most requests.
+local copied
+-- A bucket whose only event was refunded is kept for just this long, since no other node has a copy.
+local UNSEEN_LIFE = 60e6
+
 -- idleAt returns when forgetting the key would change no answer.
 local function idleAt(b)
   local emptyAt = b.algorithm.emptyAt(b)
@@ -36,12 +41,21 @@ end
 -- bucketOf fills in the table b from what readKey gave.
 local function bucketOf(key, algorithm, stored, b)
   local start, overUntil, window, count, extra, banned, crossed = 0, NEVER, 0, 0, 0, 0, 0
-  if stored and #stored >= BUCKET_BYTES and (#stored - BUCKET_BYTES) % OTHER_BYTES == 0 then
+  local length = stored and #stored or 0
+  b.born = nil
+  if length >= BUCKET_BYTES then
     start, overUntil, window, count, extra, banned, crossed = unpackAt(BUCKET, stored)
     if extra > 0 then
       count, extra = joined(algorithm, count, extra)
     end
-  elseif stored then
+    if crossed >= HAS_MEMO and length >= BUCKET_BYTES + MEMO_BYTES then
+      local noteBytes
+      b.born, b.edits, b.keptUntil, noteBytes = unpackAt(MEMO, stored, length - MEMO_BYTES + 1)
+      crossed, length = crossed - HAS_MEMO, length - MEMO_BYTES - noteBytes
+      b.notes = string.sub(stored, length + 1, length + noteBytes)
+    end
+  end
+  if stored and (length < BUCKET_BYTES or (length - BUCKET_BYTES) % OTHER_BYTES ~= 0) then
     error('the key ' .. key .. ' holds what caddy-guard did not write')
   end
   local late = banned == LATE and algorithm == pacedWindow
@@ -52,13 +66,13 @@ local function bucketOf(key, algorithm, stored, b)
   b.start, b.overUntil, b.window, b.count, b.extra = start, overUntil, window, count, extra
   b.banned, b.late, b.crossed, b.wanted, b.wasIdleAt = banned % LATE, late, crossed, 0, 0
   if stored then
-    for position = BUCKET_BYTES + 1, #stored, OTHER_BYTES do
+    for position = BUCKET_BYTES + 1, length, OTHER_BYTES do
       start, window, count, extra, late = unpackAt(OTHER, stored, position)
       count, extra = joined(algorithm, count, extra)
       b.others = b.others or {}
       table.insert(b.others, { start = start, window = window, count = count, extra = extra, late = late == 1 })
     end
-    b.wasIdleAt = idleAt(b)
+    b.wasIdleAt = b.born and b.keptUntil or idleAt(b)
   end
   return b
 end
@@ -68,9 +82,31 @@ local function loadBucket(key, algorithm)
   return bucketOf(key, algorithm, readKey(key, algorithm), { key = 0, algorithm = 0, stored = 0, head = 0, start = 0, overUntil = 0, window = 0, count = 0, extra = 0 })
 end
 
+-- keepForCopies returns how long a bucket with a memo is kept. That is for as long as a
+-- copy of it can count, or a refund or a reset would look like a loss.
+local function keepForCopies(b, left)
+  if not b.born then
+    b.born, b.edits, b.keptUntil, b.notes = clock, 0, 0, ''
+  end
+  b.keptUntil = left <= 0 and b.edits == 1 and now + UNSEEN_LIFE or max(b.keptUntil, now + left)
+  return b.keptUntil - now
+end
+
+-- withMemo completes a value, and counts an edit if it differs from the stored one.
+local function withMemo(b, value)
+  value = value .. b.notes
+  if value .. pack(MEMO, b.born, b.edits, b.keptUntil, #b.notes) ~= b.stored then
+    b.edits = b.edits + 1
+  end
+  return value .. pack(MEMO, b.born, b.edits, b.keptUntil, #b.notes)
+end
+
 -- storeBucket returns the bucket's MOVE, if it has one, and then the value and its life.
 local function storeBucket(b)
   local left = idleAt(b) - now
+  if b.born or copied and copied[b.key] then
+    left = keepForCopies(b, left)
+  end
   if left <= 0 then
     if b.stored then
       call('DEL', b.key)
@@ -84,11 +120,14 @@ local function storeBucket(b)
   if b.late and overUntil == NEVER then
     overUntil, extra = -extra, 0
   end
-  local value = pack(BUCKET, b.start, overUntil, b.window, count, extra, b.late and LATE or b.banned, b.crossed)
+  local value = pack(BUCKET, b.start, overUntil, b.window, count, extra, b.late and LATE or b.banned, b.crossed + (b.born and HAS_MEMO or 0))
   for i = 1, b.others and #b.others or 0 do
     local other = b.others[i]
     count, extra = split(b.algorithm, other.count, other.extra)
     value = value .. pack(OTHER, other.start, other.window, count, extra, other.late and 1 or 0)
+  end
+  if b.born then
+    value = withMemo(b, value)
   end
   if value == b.stored then
     return ''

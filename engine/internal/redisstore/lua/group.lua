@@ -108,7 +108,7 @@ local function admit(request, key)
 end
 
 local function take(request, key, dryRun)
-  local admitted = not dryRun and admit(request, key)
+  local admitted = not dryRun and not copied and admit(request, key)
   if admitted then
     return admitted
   end

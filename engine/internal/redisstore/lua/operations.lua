@@ -21,16 +21,19 @@ local function banEnd(request, key)
   return pack('<d', b.banned == 1 and b.overUntil > now and b.overUntil or 0)
 end
 
--- probe writes, because a server that is full or a replica still answers reads.
-local function probe(_, key)
-  call('SET', KEYS[key], '', 'PX', '5000')
-  return pack('<d', clock)
+-- probe writes, because a server that is full or a replica still answers reads. Its key
+-- holds an epoch, which changes when the server loses the key or a node asks for a new one.
+local function probe(request, key)
+  local epoch = request == '' and tonumber(call('GET', KEYS[key])) or clock
+  call('SET', KEYS[key], string.format('%d', epoch), 'PX', '5000')
+  return pack('<dd', clock, epoch)
 end
 
 -- audit tries every command of this script, so that a user who may not run one
 -- is turned away at once, and not halfway through a decision.
 local function audit(_, key)
   local name = KEYS[key]
+  local epoch = redis.pcall('GET', name)
   local function try(command, ...)
     local reply = redis.pcall(command, name, ...)
     if type(reply) == 'table' and reply.err then
@@ -44,6 +47,9 @@ local function audit(_, key)
   try('RPUSH', '') try('LINDEX', '0') try('LSET', '0', '') try('LRANGE', '0', '0') try('LTRIM', '1', '0')
   try('ZADD', '0', '') try('ZSCORE', '') try('ZCOUNT', '0', '0') try('ZREM', '') try('ZREMRANGEBYSCORE', '0', '0')
   try('HSET', '', '') try('HGET', '') try('DEL')
+  if type(epoch) == 'string' then
+    call('SET', name, epoch, 'PX', '5000')
+  end
   return pack('<d', clock)
 end
 
@@ -95,4 +101,4 @@ local function census(request, key)
 end
 
 -- The order is that of the constants in wire.go.
-local operations = { [0] = take, queue, peek, giveBack, renew, reset, probe, audit, readShared, swapShared, census, leave, banEnd }
+local operations = { [0] = take, queue, peek, giveBack, renew, reset, probe, audit, readShared, swapShared, census, leave, banEnd, look, replace, resetCopied }
