@@ -61,6 +61,8 @@ func rateLimitOptions(c *engine.RateLimit) options {
 		"wait":            duration(&c.Wait),
 		"max_waiting":     number(&c.MaxWaiting),
 		"count_status":    words(&c.CountStatus, "<status>..."),
+		"clear_status":    words(&c.ClearStatus, "<status>..."),
+		"trust_status":    words(&c.TrustStatus, "<status>..."),
 		"distinct":        word(&c.Distinct, "<attribute>"),
 		"ban":             {read: func(l *line) error { return readBan(l, c) }},
 		"forget":          duration(&c.Forget),

@@ -101,6 +101,10 @@ type RateLimit struct {
 	// less exceptions such as "!422". Each request reserves its cost until its
 	// status is known, unless the list ends in "after" or has only "404".
 	CountStatus List `json:"count_status,omitempty"`
+	// The statuses of a success, with which the key's counted failures are forgotten.
+	ClearStatus List `json:"clear_status,omitempty"`
+	// The statuses that give the client's address a count of its own at the key for 30 days.
+	TrustStatus List `json:"trust_status,omitempty"`
 	// Count only the values of this attribute, such as "path", that the key has
 	// not shown in the window.
 	Distinct string `json:"distinct,omitempty"`
@@ -282,6 +286,12 @@ func (c RateLimit) compile() (rule limiter.Rule, base limit.Quota, err error) {
 	}
 	if err == nil {
 		rule.Counted, err = statuses.Parse(c.CountStatus)
+	}
+	if err == nil {
+		rule.Clears, err = statuses.ParseSuccesses("clear_status", c.ClearStatus, rule.Counted)
+	}
+	if err == nil {
+		rule.Trusts, err = statuses.ParseSuccesses("trust_status", c.TrustStatus, rule.Counted)
 	}
 	if err == nil && c.Distinct != "" {
 		rule.Distinct, err = distinct.Parse(c.Distinct, &rule.Keys, maxBody)

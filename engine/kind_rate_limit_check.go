@@ -57,6 +57,9 @@ func (c RateLimit) Check() error {
 			return optionError("ipv6_prefix", unused)
 		}
 	}
+	if rule.Trusts != nil && (len(c.Keys) == 0 || rule.Keys.AlwaysHasAddress()) {
+		return optionError("trust_status", "it sets an account's own addresses apart from strangers': key on the account alone, as in `key form:email`, or remove it")
+	}
 	if c.MaxBody != 0 && !slices.ContainsFunc(rule.Attributes(), func(a Attribute) bool { return key.ReadsBody(&a) }) {
 		return optionError("max_body", "it applies to form: and json: attributes, and there is none: use Caddy's request_body to limit bodies")
 	}
@@ -73,7 +76,7 @@ func (c RateLimit) checkCombinations() error {
 			set  bool
 		}{
 			{"algorithm", c.Algorithm != ""}, {"burst", c.Burst != 0}, {"cost", c.Cost != 0},
-			{"count_status", len(c.CountStatus) > 0}, {"ban", c.Ban != 0}, {"tier", c.Tier != nil},
+			{"count_status", len(c.CountStatus) > 0}, {"trust_status", len(c.TrustStatus) > 0}, {"ban", c.Ban != 0}, {"tier", c.Tier != nil},
 			{"policy_headers", c.sendsQuota()}, {"timezone", c.Timezone != ""}, {"rate_from", c.RateFrom != ""}, {"persist", c.Persist != nil}, {"distinct", c.Distinct != ""},
 		} {
 			if option.set {
@@ -86,6 +89,10 @@ func (c RateLimit) checkCombinations() error {
 	switch {
 	case c.Burst != 0 && c.algorithm() != "token_bucket":
 		return optionError("burst", "it is the size of a token bucket, not of "+c.Algorithm+": remove burst or algorithm")
+	case len(c.ClearStatus) > 0 && len(c.CountStatus) == 0:
+		return optionError("clear_status", "it forgets failures, and every request is counted: add `count_status <status>...`, or remove it")
+	case len(c.TrustStatus) > 0 && (c.algorithm() == limiter.FixedWindow || c.isTrap()):
+		return optionError("trust_status", "a calendar's quota and a trap have no count for each address: remove it")
 	case c.Ban != 0 && c.Action == ActionCount:
 		return optionError("ban", "action count refuses no one, so it cannot ban: remove one of them")
 	case c.Ban != 0 && c.Action == ActionChallenge:

@@ -78,6 +78,8 @@ func (at Placement) fitsLimiter(p *Policy) error {
 		return errors.New("only HTTP requests can wait: use a limiter without `wait` here")
 	case !hasRequest && l.Counted != nil:
 		return errors.New("count_status needs an HTTP response, and a connection has none: use a limiter without it")
+	case !hasRequest && l.Trusts != nil:
+		return errors.New("trust_status needs an HTTP response, and a connection has none: use a limiter without it")
 	}
 	for _, attribute := range l.Attributes() {
 		switch {

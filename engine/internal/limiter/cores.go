@@ -25,6 +25,8 @@ type cores struct {
 	spared, subresources *limit.Limiter
 	// overdrawn marks, beside the spared counts, the keys whose browser went over.
 	overdrawn *limit.Limiter
+	// trusted marks the addresses at which each key has succeeded.
+	trusted *limit.Limiter
 	// rateOnly has the counts of main, and neither slots nor a ban.
 	rateOnly *limit.Limiter
 	// slotsOnly has no buckets, so that an event which holds a slot keeps no table alive.
@@ -72,6 +74,9 @@ func (l *Limiter) openCores(window time.Duration) {
 	}
 	if l.purpose == againstScanning {
 		l.subresources = build(form{apart: " subresources"})
+	}
+	if l.Trusts != nil {
+		l.trusted = build(form{apart: " trusted", bare: true, ofValues: true})
 	}
 	if l.Distinct != nil {
 		l.Distinct.Shown = build(form{apart: " distinct " + l.Distinct.Attribute.String(), bare: true, ofValues: true})
@@ -135,6 +140,9 @@ func (l *Limiter) Resize(now int64) {
 	if l.Distinct != nil {
 		l.Distinct.Shown.Buckets.Resize(now, l.maxValues())
 	}
+	if l.trusted != nil {
+		l.trusted.Buckets.Resize(now, l.maxValues())
+	}
 	if l.main.Slots != nil {
 		l.main.Slots.Resize(l.MaxKeys)
 	}
@@ -150,6 +158,9 @@ func (l *Limiter) tables() []*limit.Limiter {
 	tables := append(l.countsApart(), l.main)
 	if l.Distinct != nil {
 		tables = append(tables, l.Distinct.Shown)
+	}
+	if l.trusted != nil {
+		tables = append(tables, l.trusted)
 	}
 	return tables
 }

@@ -6,6 +6,7 @@
 //	take.go    charging all limiters, or none
 //	wait.go    waiting for a turn, or for other requests to end
 //	settle.go  what is left to do once the answer is known; cost.go when it reports a cost
+//	success.go what a success forgives, and whom it makes known
 //
 // Package limit has the algorithms, and cores.go builds all that a limiter uses of it.
 package limiter
@@ -47,6 +48,7 @@ type Rule struct {
 	Price Price
 	// Counted is nil if every status counts.
 	Counted *statuses.Set
+	Successes
 	// Distinct is nil without that option, and so is Ban.
 	Distinct *distinct.Values
 	Ban      *Ban

@@ -30,6 +30,7 @@ type Hold struct {
 	// following tells the logs of recent requests how this one ends.
 	following replay.Following
 	metered   []meteredCharge
+	attempts  []attempt
 }
 
 type heldCharge struct {
@@ -59,11 +60,15 @@ func (t taking) keep(hold *Hold, s *step, reserved *reservation) *Hold {
 	source := l.costSource(t.group.Price)
 	metered := source != nil && charge.Spent
 	awaits := l.Counted != nil && (charge.Spent || limit.Defers(t.charges, charge))
-	if !metered && !awaits && !charge.Holding {
+	maySucceed := l.Successes.matter() && (awaits || charge.Spent)
+	if !metered && !awaits && !maySucceed && !charge.Holding {
 		return hold
 	}
 	if hold == nil {
 		hold = &Hold{client: t.ev.Client}
+	}
+	if maySucceed {
+		hold.attempts = append(hold.attempts, l.attemptOf(t.ev, s, charge))
 	}
 	if metered {
 		hold.metered = append(hold.metered, meteredCharge{Charge: *charge, limiter: l, source: source, offence: l.offence(t.ev, s, charge), open: true})
@@ -99,7 +104,7 @@ func (h *Hold) CapsConcurrency() bool {
 
 // AwaitsStatus reports whether [Hold.Settle] has anything to do.
 func (h *Hold) AwaitsStatus() bool {
-	return h != nil && (h.following.AwaitsStatus() || slices.ContainsFunc(h.charges, func(c heldCharge) bool { return c.awaiting != nil }))
+	return h != nil && (h.following.AwaitsStatus() || h.attempts != nil || slices.ContainsFunc(h.charges, func(c heldCharge) bool { return c.awaiting != nil }))
 }
 
 // Settle counts the event in the limiters that count this status, and refunds what
@@ -130,6 +135,10 @@ func (h *Hold) settle(status int, now int64, refund bool) {
 			held.keepOnlySlot()
 		}
 	}
+	for i := 0; refund && i < len(h.attempts); i++ {
+		h.attempts[i].settle(now, status)
+	}
+	h.attempts = nil
 }
 
 func (c *heldCharge) settle(ev *verdict.Event, status int, refund bool) {

@@ -35,6 +35,7 @@ type step struct {
 	signs  browser.Signs
 	// firstHalf keeps the event to the first half of the quota, and blameless means that it can earn no ban.
 	firstHalf, blameless bool
+	trust                trust
 	// ownQuota takes the place of the base rate, as a tier does, if hasOwnQuota is set.
 	hasOwnQuota bool
 	ownQuota    limit.Quota
@@ -98,6 +99,9 @@ func (l *Limiter) prepareFor(
 	}
 	charge.Limiter, charge.Key, charge.Quota = l.main, bucket, quota
 	charge.Cost, charge.Shadow = cmp.Or(cost, l.cost), terms.Mode == api.ModeLogOnly
+	if l.trusted != nil {
+		l.setApartIfTrusted(ev, s, d, charge)
+	}
 	if l.readsSigns && quota.Window != 0 {
 		if next := l.blame(ev, terms.Mode, dryRun, s, d, charge); next != toCharge {
 			return next
@@ -203,7 +207,7 @@ func (g *Group) take(
 
 // isPlain reports a limiter whose charges neither wait nor leave anything to do.
 func (l *Limiter) isPlain() bool {
-	return l.Counted == nil && l.Distinct == nil && l.turn == nil && l.costs == nil && l.Concurrent == 0
+	return l.Counted == nil && l.trusted == nil && l.Distinct == nil && l.turn == nil && l.costs == nil && l.Concurrent == 0
 }
 
 // taking is an event whose charges are prepared. steps has one for each decision.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/big"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -98,4 +99,22 @@ func firstOutside(members *big.Int, patterns []pattern) *pattern {
 
 func mistake(word, format string) error {
 	return setting.BadValue("count_status", word, fmt.Errorf(format, word))
+}
+
+// ParseSuccesses reads an option that lists the statuses of a success, of which counted, which may be nil, must have none.
+func ParseSuccesses(option string, words []string, counted *Set) (*Set, error) {
+	if slices.Contains(words, after) {
+		return nil, setting.BadValue(option, after, errors.New("after belongs to count_status: remove it"))
+	}
+	s, err := Parse(words)
+	if problem, ok := errors.AsType[*setting.OptionError](err); ok {
+		return nil, setting.BadValue(option, problem.Value, problem.Err)
+	}
+	if s == nil || counted == nil {
+		return s, nil
+	}
+	if both := new(big.Int).And(&s.members, &counted.members); both.Sign() != 0 {
+		return nil, setting.Problem(option, fmt.Sprintf("count_status has %d too, and no answer is both a failure and a success: take it out of one", both.TrailingZeroBits()))
+	}
+	return s, nil
 }
