@@ -14,6 +14,7 @@ import (
 //	guard {
 //		ip_acl        <name> [<short form>] [{ <options> }]
 //		geo_acl       <name> [<short form>] [{ <options> }]
+//		bot_acl       <name> [<short form>] [{ <options> }]
 //		rate_limit    <name> [<rate>]       [{ <options> }]
 //		abuse_defense <name>                [{ <options> }]
 //		load_shed     <name>                [{ <options> }]
@@ -22,6 +23,7 @@ import (
 //		notify        <url>
 //		never_ban     <entry or ip_acl name>...
 //		pace_refusals off
+//		crawlers                             { <options> }
 //		challenge                            { <options> }
 //	}
 func Global(d *caddyfile.Dispenser, config *engine.Config) error {
@@ -55,6 +57,7 @@ func globalOptions(c *engine.Config) options {
 			}
 			return nil
 		}),
+		"crawlers":  crawlersBlock(&c.Crawlers),
 		"challenge": challengeBlock(&c.Challenge),
 		"geo_locator": definition(&c.GeoLocators, func(name string) (engine.Origin, bool) {
 			other, ok := c.GeoLocators[name]

@@ -6,7 +6,9 @@ import "github.com/caddyguard/caddy-guard/engine"
 // in init, because a row's parser asks the table where a stray option belongs.
 var kinds []kindRow
 
-func init() { kinds = []kindRow{abuseDefenseKind, ipACLKind, geoACLKind, rateLimitKind, loadShedKind} }
+func init() {
+	kinds = []kindRow{abuseDefenseKind, ipACLKind, geoACLKind, botACLKind, rateLimitKind, loadShedKind}
+}
 
 // kindRow is what the guard global option knows of a kind of policy.
 type kindRow struct {

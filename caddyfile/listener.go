@@ -9,7 +9,7 @@ import (
 // Listener parses the guard listener wrapper:
 //
 //	guard {
-//		ip_acl|geo_acl|rate_limit ...
+//		ip_acl|geo_acl|bot_acl|rate_limit ...
 //		path <pattern> none
 //		drop_banned
 //	}
@@ -24,6 +24,7 @@ func Listener(d *caddyfile.Dispenser) (config engine.Listener, err error) {
 	if err := (options{
 		"ip_acl":      directives(&config.IPACL, ipACLDirective),
 		"geo_acl":     directives(&config.GeoACL, geoACLDirective),
+		"bot_acl":     directives(&config.BotACL, botACLDirective),
 		"rate_limit":  directives(&config.RateLimit, rateLimitDirective),
 		"path":        pathOption(&config.Paths),
 		"drop_banned": flag(&config.DropBanned),

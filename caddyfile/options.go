@@ -53,7 +53,7 @@ func (o options) read(owner string, block []*line) error {
 func (o options) fix(keyword string) string {
 	var homes []string
 	for home, keywords := range Keywords() {
-		if slices.Contains(keywords, keyword) {
+		if slices.Contains(keywords, keyword) && !isShorthand(home) {
 			homes = append(homes, home)
 		}
 	}
@@ -64,14 +64,19 @@ func (o options) fix(keyword string) string {
 	return "it belongs in " + strings.Join(homes, " or ") + ", so move it there"
 }
 
+func isShorthand(block string) bool { return block == "ban_scanners" || block == "protect_login" }
+
 // Keywords returns the options of each kind of block, sorted.
 func Keywords() map[string][]string {
 	tables := map[string]options{
-		"guard":       globalOptions(new(engine.Config)),
-		"geo_locator": locatorOptions(new(engine.GeoLocator)),
-		"store":       storeOptions(new(engine.Store)),
-		"challenge":   challengeOptions(new(engine.Challenge)),
-		"a directive": attachmentOptions(new(engine.Attachment)),
+		"guard":         globalOptions(new(engine.Config)),
+		"geo_locator":   locatorOptions(new(engine.GeoLocator)),
+		"store":         storeOptions(new(engine.Store)),
+		"challenge":     challengeOptions(new(engine.Challenge)),
+		"crawlers":      crawlersOptions(new(engine.Crawlers)),
+		"ban_scanners":  new(scanners).options(),
+		"protect_login": new(login).options(),
+		"a directive":   attachmentOptions(new(engine.Attachment)),
 	}
 	for _, kind := range kinds {
 		tables[kind.keyword] = kind.options()

@@ -35,6 +35,13 @@ func init() {
 		h := &GeoACL{GeoACLDirective: directive}
 		return parsed{h, h.Name, &h.Origin}, err
 	})
+	registerDirective(engine.KindBotACL, func(d *caddyfile.Dispenser) (parsed, error) {
+		directive, err := guardfile.BotACL(d)
+		h := &BotACL{BotACLDirective: directive}
+		return parsed{h, h.Name, &h.Origin}, err
+	})
+	registerShorthand("ban_scanners", guardfile.BanScanners)
+	registerShorthand("protect_login", guardfile.ProtectLogin)
 	registerDirective(engine.KindRateLimit, func(d *caddyfile.Dispenser) (_ parsed, err error) {
 		h := new(RateLimit)
 		if hasZones(d) {

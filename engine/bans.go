@@ -48,6 +48,7 @@ func (e *Engine) MayBan() bool {
 // or without a gate. It counts the refusal as one at a listener.
 func (e *Engine) Banned(ev *Event) (d Decision, banned bool) {
 	e.control.Restore()
+	e.friends.VouchedBy(ev) // a crawler's proof should be there before it offends
 	p, d := e.banOf(ev, e.operator, true)
 	if p != nil {
 		p.record(PlaneHTTP, ScopeListener, ev, &d)
@@ -84,7 +85,7 @@ func (e *Engine) banOf(ev *Event, operator *Policy, doubtfulToo bool) (p *Policy
 // loadingBanRules returns the engine's own rules, to add to while it loads.
 func (e *Engine) loadingBanRules() *banRules {
 	if e.bans.current.Load() == nil {
-		host := &bans.Host{IsProxy: e.host.IsProxy, IsFriend: e.friends.Covers, OnBan: e.host.OnBan}
+		host := &bans.Host{IsProxy: e.host.IsProxy, IsFriend: e.friends.Spares, OnBan: e.host.OnBan}
 		e.bans.current.Store(&banRules{Rules: bans.Rules{Host: host, Places: e.banPlaces}, policies: map[string]*Policy{}})
 	}
 	return e.bans.current.Load()

@@ -19,6 +19,10 @@ type Config struct {
 	GeoLocators map[string]GeoLocator `json:"geo_locators,omitempty"`
 	// Access lists by location.
 	GeoACLs map[string]GeoACL `json:"geo_acls,omitempty"`
+	// Access lists by crawler.
+	BotACLs map[string]BotACL `json:"bot_acls,omitempty"`
+	// How crawlers are known and verified.
+	Crawlers Crawlers `json:"crawlers,omitzero"`
 	// Limits on rate and concurrency. One name is one set of buckets.
 	RateLimiters map[string]RateLimit `json:"rate_limiters,omitempty"`
 	// Per-app bundles of deny checks and a token bucket.
@@ -34,7 +38,7 @@ type Config struct {
 	// as {env.NAME}.
 	Notify List `json:"notify,omitempty"`
 	// Clients that earn and suffer no automatic ban: addresses, CIDRs, "private", or
-	// names of ip_acls. Limits and access lists still apply to them.
+	// names of ip_acls and bot_acls. Limits and access lists still apply to them.
 	NeverBan List `json:"never_ban,omitempty"`
 	// Whether a peer that keeps sending what is refused gets its refusals up to a
 	// second late. The default is true, and false is for load tests.
@@ -78,7 +82,7 @@ type Common struct {
 	// Header fields of a refusal. Values may hold placeholders.
 	Header map[string]List `json:"header,omitempty"`
 	// Clients that pass unjudged: addresses, CIDRs, "private", or names of
-	// ip_acls, which exempt whom they allow.
+	// ip_acls and bot_acls, which exempt whom they allow.
 	Exempt List `json:"exempt,omitempty"`
 	// Where this was written. The Caddyfile adapter fills it in.
 	Origin Origin `json:"origin,omitzero"`
@@ -107,6 +111,13 @@ func (c Common) checkForList() error {
 		return err
 	}
 	return checkExemptions("exempt", c.Exempt)
+}
+
+func (c Common) checkDrop(action Action) error {
+	if action == ActionDrop && (c.Status != 0 || c.Body != nil || len(c.Header) > 0) {
+		return optionError("action", "drop sends nothing, so status, body and header cannot apply: remove them or use reject")
+	}
+	return nil
 }
 
 // Origin is a place in a Caddyfile. It puts a file and line into errors that

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/clock"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/hitters"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
@@ -31,6 +32,9 @@ func (p controlled) Facts() control.Facts {
 	}
 	if p.shedding != nil {
 		facts.SharesBy = &p.shedding.Keys
+	}
+	if p.crawlers != nil {
+		facts.Crawlers = func() []api.CrawlerCount { return p.crawlers.census.Counts(p.Name(), clock.Wall) }
 	}
 	return facts
 }

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/bots"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/exempt"
@@ -78,6 +79,7 @@ type Engine struct {
 	files      *source.Set
 	locators   map[string]*locator.Locator
 	stores     map[string]*redisstore.Store
+	crawlers   *bots.Directory
 	control    *control.Control
 	bans       engineBans
 	challenges *passes.Desk
@@ -160,7 +162,7 @@ func (e *Engine) load(config Config) error {
 			return err
 		}
 	}
-	if err := e.loadChallenge(config.Challenge); err != nil {
+	if err := cmp.Or(e.loadChallenge(config.Challenge), e.loadCrawlers(config.Crawlers)); err != nil {
 		return err
 	}
 	for _, named := range config.policies() {
@@ -171,7 +173,7 @@ func (e *Engine) load(config Config) error {
 			return err
 		}
 	}
-	// Exemptions come last: they may name any ip_acl.
+	// Exemptions come last: they may name any ip_acl or bot_acl.
 	for _, p := range e.Policies() {
 		if err := e.resolveExemptions(p); err != nil {
 			return err
@@ -220,6 +222,7 @@ func (e *Engine) Start() {
 					p.upkeep(Now())
 				}
 				e.challenges.Sweep(Now())
+				e.crawlers.Upkeep()
 			}
 		}
 	})

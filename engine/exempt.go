@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"strings"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/bots"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/exempt"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
@@ -71,7 +73,7 @@ func (e *Engine) resolveExemptions(p *Policy) (err error) {
 	if p.exempt, err = e.compileExemptions(p.config.common().Exempt, p.Log); err != nil {
 		return p.wrap(fmt.Errorf("exempt: %w", err))
 	}
-	if p.exempt.Named(p.Name()) != nil {
+	if slices.Contains(p.exempt.Names(), p.Name()) {
 		return p.wrap(optionError("exempt", "a list cannot exempt itself: remove its own name"))
 	}
 	return nil
@@ -83,6 +85,15 @@ func (e *Engine) compileExemptions(entries List, log *slog.Logger) (x exempt.Set
 		if !namesList(entry) || entry == privateRanges && e.policies[entry] == nil {
 			addresses = append(addresses, entry)
 			continue
+		}
+		if other := e.policies[entry]; other != nil && other.crawlers != nil && !other.inline() {
+			if !other.crawlers.AllowsAny() {
+				return x, fmt.Errorf("%s has no `allow`, so it exempts nobody: name one such as `bot_acl search allow search`", other)
+			}
+			x.Crawlers = append(x.Crawlers, exempt.Crawlers{Name: entry, List: other.crawlers.List})
+			continue
+		} else if other == nil && bots.IsEntry(entry) {
+			return x, fmt.Errorf("no ip_acl or bot_acl is named %q: for those crawlers, add `bot_acl %[1]s allow %[1]s` to the guard global option", entry)
 		}
 		other, err := e.named(KindIPACL, entry)
 		if err != nil {

@@ -45,6 +45,7 @@ func (e *Engine) Inquire(r api.ExplainRequest) (*Inquiry, error) {
 		return nil, err
 	}
 	e.control.Advance(time.Now())
+	q.Crawler = e.identify(q)
 	return &Inquiry{engine: e, question: q, verdicts: []api.Verdict{}, spent: map[*Policy]int64{}}, nil
 }
 
@@ -137,9 +138,11 @@ func (p *Policy) explain(q control.Question) (api.Verdict, Decision) {
 		return v, Decision{Policy: &p.Author}
 	}
 	describeDecision(&d, &v)
-	switch {
+	switch vouchedBy := p.exempt.VouchedBy(limiter.EventOf(q.Answers(nil))); {
 	case d.Result == verdict.Exempt && p.exempt.Covers(q.Address):
 		v.Rule, v.File, v.Line = "exempt "+p.exemptingEntry(q.Address), origin.File, origin.Line
+	case d.Result == verdict.Exempt && vouchedBy != "":
+		v.Rule, v.File, v.Line = "exempt "+vouchedBy, origin.File, origin.Line
 	case d.Result == verdict.Exempt && (d.Keyed || p.inForce().ExemptsAddress(q.Address)):
 		v.Rule, v.File, v.Line = "exempt (override)", "", 0
 	case p.Challenges():

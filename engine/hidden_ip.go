@@ -12,6 +12,8 @@ func (p *Policy) judgesClientIP() bool {
 	switch {
 	case p.judgesConnections(), p.addresses != nil && p.addresses.byRemote:
 		return false
+	case p.crawlers != nil:
+		return p.crawlers.ChecksAddresses()
 	case p.limiter != nil, p.shedding != nil:
 		return slices.ContainsFunc(p.Attributes(), key.IsAddress)
 	}

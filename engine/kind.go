@@ -17,13 +17,14 @@ const (
 	KindAbuseDefense Kind = "abuse_defense"
 	KindIPACL        Kind = "ip_acl"
 	KindGeoACL       Kind = "geo_acl"
+	KindBotACL       Kind = "bot_acl"
 	KindRateLimit    Kind = "rate_limit"
 	KindLoadShed     Kind = "load_shed"
 )
 
 // kinds is the table of kinds, in the order in which they judge a request.
 // Each row is in its kind's own file.
-var kinds = []kindRow{abuseDefenseKind, ipACLKind, geoACLKind, rateLimitKind, loadShedKind}
+var kinds = []kindRow{abuseDefenseKind, ipACLKind, geoACLKind, botACLKind, rateLimitKind, loadShedKind}
 
 // kindRow is what the engine knows of a kind before it has a policy of it.
 type kindRow struct {
@@ -125,6 +126,8 @@ func (p *Policy) judge(ev *Event, settings *tuning, dryRun bool, d *Decision) {
 	case p.places != nil:
 		p.places.judge(ev, settings.Mode, dryRun, d)
 		p.liftForPass(ev, settings.Mode, dryRun, d)
+	case p.crawlers != nil:
+		p.crawlers.judge(ev, settings.Mode, dryRun, d)
 	case p.abuse != nil:
 		p.abuse.judge(ev, settings, dryRun, d)
 	}

@@ -163,6 +163,7 @@ func (c IPACL) Check() error {
 		oneOf("default", c.Default, "deny", "allow"),
 		oneOf("source", c.Source, "client_ip", "remote_ip", "peer"),
 		oneOf("action", c.Action, ActionReject, ActionDrop, ActionChallenge),
+		c.checkDrop(c.Action),
 	); err != nil {
 		return err
 	}
@@ -171,8 +172,6 @@ func (c IPACL) Check() error {
 		return optionError("rules", `an ordered list takes only "rules": move allow, deny, allow_file and the like into it`)
 	case len(c.Rules) > 0 && c.Match == "longest":
 		return optionError("rules", `"rules" is for match "ordered": change match, or use allow, deny, allow_file and the like directly`)
-	case c.Action == ActionDrop && (c.Status != 0 || c.Body != nil || len(c.Header) > 0):
-		return optionError("action", "drop sends nothing, so status, body and header cannot apply: remove them or use reject")
 	}
 	for i, rule := range c.Rules {
 		if len(rule.verbs()) != 1 {
@@ -307,7 +306,7 @@ func (l *addressList) judgeAddress(address netip.Addr, ev *Event, mode Mode, d *
 	switch exempt := &l.policy.exempt; {
 	case !address.IsValid():
 		d.Object(verdict.ReasonInvalidAddress, mode)
-	case exempt.Covers(address) && !lends(exempt.Covers):
+	case exempt.Covers(address) && !lends(exempt.Covers), exempt.Crawlers != nil && exempt.VouchedBy(ev) != "":
 		d.Result = verdict.Exempt
 	case !l.list.Allows(address):
 		d.Object(verdict.ReasonAddressDenied, mode)

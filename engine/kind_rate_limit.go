@@ -361,7 +361,7 @@ func (c RateLimit) build(e *Engine, p *Policy) error {
 // openLimiter gives a policy the limiter that counts for it.
 func (e *Engine) openLimiter(p *Policy, rule limiter.Rule) error {
 	host := limiter.Host{
-		Policy: &p.Author, Exempt: &p.exempt, Overrides: p.inForce, Leases: e.leases, Passes: e.challenges,
+		Policy: &p.Author, Exempt: &p.exempt, Friends: e.friends, Overrides: p.inForce, Leases: e.leases, Passes: e.challenges,
 		Storage: e.storage, OnCrossing: e.host.OnCrossing, Exiting: e.host.Exiting,
 	}
 	if rule.StoreName != "" {

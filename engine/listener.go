@@ -8,10 +8,11 @@ import (
 )
 
 // Listener attaches policies to a whole HTTP server. They judge in the order
-// ip_acl, geo_acl, rate_limit, before any route.
+// ip_acl, geo_acl, bot_acl, rate_limit, before any route.
 type Listener struct {
 	IPACL     []IPACLDirective     `json:"ip_acl,omitempty"`
 	GeoACL    []GeoACLDirective    `json:"geo_acl,omitempty"`
+	BotACL    []BotACLDirective    `json:"bot_acl,omitempty"`
 	RateLimit []RateLimitDirective `json:"rate_limit,omitempty"`
 	// Paths whose requests skip all of the above; each has the policies "none".
 	// What judges a connection comes before any path and still applies.
@@ -29,6 +30,9 @@ func (c Listener) Directives() []Directive {
 	for _, d := range c.GeoACL {
 		all = append(all, d)
 	}
+	for _, d := range c.BotACL {
+		all = append(all, d)
+	}
 	for _, d := range c.RateLimit {
 		all = append(all, d)
 	}
@@ -38,7 +42,7 @@ func (c Listener) Directives() []Directive {
 // Check finds the mistakes outside the directives.
 func (c Listener) Check() error {
 	if len(c.Directives()) == 0 && !c.DropBanned {
-		return errors.New("it applies no policy: add ip_acl, geo_acl, rate_limit or drop_banned to it, or remove it")
+		return errors.New("it applies no policy: add ip_acl, geo_acl, bot_acl, rate_limit or drop_banned to it, or remove it")
 	}
 	for _, rule := range c.Paths {
 		if err := rule.Check(); err != nil {

@@ -30,6 +30,7 @@ type Policy struct {
 	// The request path reaches rules through one of these; an abuse_defense has a limiter too.
 	addresses *addressList
 	places    *placeList
+	crawlers  *crawlerList
 	limiter   *limiter.Limiter
 	abuse     *abuseDefense
 	shedding  *shedding.Policy
@@ -109,6 +110,9 @@ func (p *Policy) recordObjection(plane verdict.Plane, scope verdict.Scope, ev *E
 	address := ev.Address()
 	if p.addresses != nil {
 		address = cmp.Or(p.addresses.addressOf(ev), address)
+	}
+	if d.Crawler == nil && p.engine.crawlers.InUse() {
+		d.Crawler = p.engine.crawlers.Identify(ev.Time, ev.Client, ev.Attributes)
 	}
 	p.tally.AddHitter(ev.Time, address, d)
 	if p.engine.debug {

@@ -160,7 +160,7 @@ func (r *Rehearsal) Report() api.OfflineReplay {
 	policies := r.engine.Policies()
 	for _, p := range policies {
 		exempts := func(other *Policy) bool { return slices.Contains(other.config.common().Exempt, p.Name()) }
-		if !slices.Contains(p.attached[PlaneHTTP][:], true) && !slices.ContainsFunc(policies, exempts) && r.engine.friends.Named(p.Name()) == nil {
+		if !slices.Contains(p.attached[PlaneHTTP][:], true) && !slices.ContainsFunc(policies, exempts) && !slices.Contains(r.engine.friends.Names(), p.Name()) {
 			r.Skip(p, "no HTTP route uses it, and an access log has no layer4 traffic", 0)
 		}
 		counts := r.counts.Of(p.Name())

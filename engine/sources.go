@@ -123,6 +123,9 @@ func (p *Policy) sources() (all, missing []string) {
 	if p.addresses != nil {
 		return p.addresses.list.Sources()
 	}
+	if p.crawlers != nil {
+		return p.crawlers.Sources()
+	}
 	if p.places != nil {
 		return p.places.locators.Sources()
 	}
@@ -143,6 +146,12 @@ func (p *Policy) sourceTrouble() control.Trouble {
 
 func (p *Policy) missingSource(missing []string) string {
 	meanwhile := "its entries match no one"
+	if p.crawlers != nil {
+		meanwhile = "it verifies, refutes and adds no crawler"
+		if len(missing) == 0 {
+			return p.crawlers.Outage()
+		}
+	}
 	if p.places != nil {
 		meanwhile = "it places no one"
 		if len(missing) == 0 {

@@ -11,12 +11,12 @@ func (e *Engine) WarnOfIdlePolicies() {
 	policies := e.Policies()
 	usedByName := map[string]bool{}
 	for _, p := range policies {
-		for _, named := range p.exempt.Lists {
-			usedByName[named.Name] = true
+		for _, name := range p.exempt.Names() {
+			usedByName[name] = true
 		}
 	}
-	for _, named := range e.friends.Lists {
-		usedByName[named.Name] = true
+	for _, name := range e.friends.Names() {
+		usedByName[name] = true
 	}
 	for _, p := range slices.DeleteFunc(policies, func(p *Policy) bool { return usedByName[p.Name()] || p.namesProxies() }) {
 		switch mode := p.config.common().Mode; {

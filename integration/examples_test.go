@@ -121,7 +121,7 @@ func TestModulesAreListed(t *testing.T) {
 	for _, id := range []string{
 		"guard", "admin.api.guard", "caddy.listeners.guard", "layer4",
 		"http.handlers.ip_acl", "http.handlers.geo_acl", "http.handlers.rate_limit", "http.handlers.abuse_defense",
-		"http.matchers.ip_acl", "http.matchers.geo_acl",
+		"http.handlers.bot_acl", "http.matchers.bot_acl", "http.matchers.ip_acl", "http.matchers.geo_acl",
 		"layer4.handlers.ip_acl", "layer4.handlers.geo_acl", "layer4.handlers.rate_limit",
 		"layer4.matchers.ip_acl", "layer4.matchers.geo_acl", "layer4.matchers.rate_limit",
 	} {

@@ -75,6 +75,9 @@ func showExplanation(w io.Writer, e api.Explanation) {
 		parts = slices.DeleteFunc(parts, func(part string) bool { return part == "" || part == "continent:" || part == "AS0" })
 		fmt.Fprintln(w, safe("Location: "+strings.Join(parts, " ")))
 	}
+	if e.Crawler != nil {
+		fmt.Fprintln(w, safe("Crawler: "+e.Crawler.String()))
+	}
 
 	table := newTable(w, "POLICY", "VERDICT", "RULE", "WHERE", "QUOTA")
 	var notes []string

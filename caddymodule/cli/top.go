@@ -33,13 +33,14 @@ take that form; ban takes the address beside it.`,
 
 func showTop(w io.Writer, top api.Top) {
 	defer showTakers(w, top.Takers)
+	defer showCrawlers(w, top.Crawlers)
 	if len(top.Clients) == 0 {
 		fmt.Fprintln(w, "No client was blocked in the last hour, or would have been.")
 		return
 	}
 	table := newTable(w, "CLIENT", "LAST ADDRESS", "POLICY", "BLOCKED", "WOULD BLOCK", "REASON", "LAST SEEN")
 	for _, c := range top.Clients {
-		table.row(c.Client, c.Address, c.Policy, fmt.Sprint(c.Blocked), fmt.Sprint(c.WouldBlock), c.Reason, brief(time.Since(c.LastSeen))+" ago")
+		table.row(c.Client, c.Address, c.Policy, fmt.Sprint(c.Blocked), fmt.Sprint(c.WouldBlock), withCrawler(c.Reason, c.Crawler), brief(time.Since(c.LastSeen))+" ago")
 	}
 	table.flush()
 }

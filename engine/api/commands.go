@@ -48,6 +48,7 @@ type Explanation struct {
 	AnsweredBy string    `json:"answered_by,omitempty"`
 	Notes      []string  `json:"notes,omitempty"`
 	Location   *Place    `json:"location,omitempty"`
+	Crawler    *Crawler  `json:"crawler,omitempty"`
 	Policies   []Verdict `json:"policies"`
 	// Overrides are those that bear on the client or on any policy.
 	Overrides []OverrideStatus `json:"overrides"`

@@ -181,6 +181,8 @@ type Top struct {
 	Clients []TopClient `json:"clients"`
 	// Takers are those who use the overloaded upstreams most.
 	Takers []Taker `json:"takers,omitempty"`
+	// Crawlers are those that each bot_acl has seen, served or not, the busiest first.
+	Crawlers []CrawlerCount `json:"crawlers,omitempty"`
 }
 
 // TopClient is one client of one policy. Its counts are never too high: they
@@ -193,7 +195,8 @@ type TopClient struct {
 	Address    string `json:"address,omitempty"`
 	Blocked    uint64 `json:"blocked"`
 	WouldBlock uint64 `json:"would_block"`
-	// Reason is that of the latest objection.
+	// Crawler and Reason are those of the latest objection.
+	Crawler   *Crawler  `json:"crawler,omitempty"`
 	Reason    string    `json:"reason"`
 	FirstSeen time.Time `json:"first_seen"`
 	LastSeen  time.Time `json:"last_seen"`

@@ -100,6 +100,10 @@ func Log(r *http.Request, d *engine.Decision) {
 			// An earlier objection's key must not pass for this policy's.
 			fields.Set(zap.Field{Key: "guard_key", Type: zapcore.SkipType})
 		}
+		if d.Crawler != nil {
+			fields.Set(zap.String("guard_crawler", d.Crawler.Name))
+			fields.Set(zap.String("guard_proof", string(d.Crawler.Proof)))
+		}
 		if d.Result == engine.WouldBlock && d.Policy.Challenges() {
 			fields.Set(zap.String("guard_action", string(engine.ActionChallenge)))
 		}

@@ -14,6 +14,7 @@ import (
 const (
 	rateLimitedHeader = "X-Guard-Rate-Limited"
 	geoDeniedHeader   = "X-Guard-Geo-Denied"
+	botDeniedHeader   = "X-Guard-Bot-Denied"
 	// marksVar holds our own values of those headers, to tell them from a client's.
 	marksVar = "guard_marks"
 )
@@ -24,8 +25,11 @@ func mark(r *http.Request, d *engine.Decision) {
 		return
 	}
 	name := rateLimitedHeader
-	if d.Policy.Kind() == engine.KindGeoACL {
+	switch d.Policy.Kind() {
+	case engine.KindGeoACL:
 		name = geoDeniedHeader
+	case engine.KindBotACL:
+		name = botDeniedHeader
 	}
 	marks, ok := caddyhttp.GetVar(r.Context(), marksVar).(map[string]string)
 	if !ok {
@@ -48,7 +52,7 @@ func mark(r *http.Request, d *engine.Decision) {
 
 // DropForgedMarks removes a client's own values of the headers that mark sets.
 func DropForgedMarks(r *http.Request) {
-	for _, name := range [...]string{rateLimitedHeader, geoDeniedHeader} {
+	for _, name := range [...]string{rateLimitedHeader, geoDeniedHeader, botDeniedHeader} {
 		if _, present := r.Header[name]; !present {
 			continue
 		}

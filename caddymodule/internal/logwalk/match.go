@@ -91,6 +91,8 @@ func (l *Loader) matcherNeeds(name string, config gjson.Result) (needs []Need, f
 	switch name {
 	case "geo_acl":
 		return l.GeoNeeds, false
+	case "bot_acl":
+		return []Need{Header("User-Agent")}, false
 	case "path_regexp":
 		return []Need{URI}, false
 	case "file":

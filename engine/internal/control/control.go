@@ -30,7 +30,9 @@ type Host struct {
 	Policies func() []Policy
 	// Locate places a client by every locator.
 	Locate func(Question) *api.Place
-	Bans   func() *bans.Rules
+	// Identify names the crawler that a client claims to be.
+	Identify func(Question) *api.Crawler
+	Bans     func() *bans.Rules
 	// ReasonName spells the reason of a hitter.
 	ReasonName func(uint8) string
 	Files      *source.Set

@@ -34,6 +34,7 @@ func (c *Control) Explain(r api.ExplainRequest) (api.Explanation, error) {
 	slices.SortStableFunc(policies, func(a, b policy) int { return a.Rank - b.Rank })
 	out := api.Explanation{Policies: []api.Verdict{}}
 	c.Advance(time.Now())
+	q.Crawler = c.host.Identify(q)
 	for _, p := range policies {
 		out.Policies = append(out.Policies, WithRefusedKey(p.Policy, q, p.Explain(q)))
 	}
@@ -43,6 +44,7 @@ func (c *Control) Explain(r api.ExplainRequest) (api.Explanation, error) {
 // Conclude adds the location, the overrides and the result to the policies' verdicts.
 func (c *Control) Conclude(q Question, out api.Explanation) api.Explanation {
 	out.Address, out.Location, out.Overrides = q.Address.String(), c.host.Locate(q), []api.OverrideStatus{}
+	out.Crawler = q.Crawler
 	keys, asked := map[string]bool{}, map[string]bool{}
 	for _, v := range out.Policies {
 		keys[v.Key], asked[v.Policy] = true, true

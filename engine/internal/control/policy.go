@@ -41,6 +41,8 @@ type Facts struct {
 	Attached bool
 	// NamesProxies says that a server trusts the addresses which it allows.
 	NamesProxies bool
+	// Crawlers, if set, counts those that a bot_acl has seen.
+	Crawlers func() []api.CrawlerCount
 	// Exempt is the option as it was written.
 	Exempt []string
 	// Keys and Limiter are nil for a policy that keeps no counts.

@@ -30,6 +30,8 @@ type Question struct {
 	// Request is set if a URL was given: the request as it gets to the policy.
 	// For a value that is not known, its error says how to give it.
 	Request key.Attributes
+	// Crawler is who the given User-Agent claims to be, if anyone.
+	Crawler *api.Crawler
 	// Cost is what the gate charges in place of the limiter's own cost, and Spent
 	// what the request has been charged by the same limiter on its way.
 	Cost, Spent int64

@@ -54,12 +54,19 @@ func (c *Control) Top(name string, most int) (api.Top, error) {
 		// The prefix is the hit's own: the summary outlives a change of config.
 		prefixes := key.Prefixes{V4: int(r.Bits), V6: int(r.Bits)}
 		top.Clients[i] = api.TopClient{
-			Policy: r.policy, Client: prefixes.Show(r.Key), Blocked: r.Refusals, WouldBlock: r.Others,
+			Policy: r.policy, Client: prefixes.Show(r.Key), Blocked: r.Refusals, WouldBlock: r.Others, Crawler: r.Crawler,
 			Reason: c.host.ReasonName(r.Reason), FirstSeen: clock.Wall(r.First), LastSeen: clock.Wall(r.Time),
 		}
 		if r.Address.IsValid() {
 			top.Clients[i].Address = r.Address.String()
 		}
 	}
+	for _, p := range policies {
+		if p.Crawlers != nil {
+			top.Crawlers = append(top.Crawlers, p.Crawlers()...)
+		}
+	}
+	slices.SortStableFunc(top.Crawlers, func(a, b api.CrawlerCount) int { return cmp.Compare(b.Requests, a.Requests) })
+	top.Crawlers = top.Crawlers[:min(len(top.Crawlers), most)]
 	return top, nil
 }

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
@@ -28,6 +29,8 @@ const (
 type Hit struct {
 	Key     limit.Key
 	Address netip.Addr
+	// Crawler is nil for a client that claims to be none.
+	Crawler *api.Crawler
 	// Time is in nanoseconds on a monotonic clock.
 	Time int64
 	// Bits is the length of the prefix that an address key stands for.

@@ -320,6 +320,13 @@ func (l *List) Sources() (all, missing []string) {
 	return all, missing
 }
 
+// IsWhole reports whether the table in force has the data of every source.
+func (l *List) IsWhole() bool {
+	return !slices.ContainsFunc(l.current.Load().parts, func(p part) bool {
+		return p.missing() || p.source != nil && p.source.Current().entries != p.entries
+	})
+}
+
 func (p part) missing() bool { return p.source != nil && p.source.Missing() }
 
 // Match is a verdict and the entry that gave it.

@@ -53,7 +53,7 @@ func (l *Limiter) openBans() {
 		Policy: l.Policy.Name(), Keys: &l.Keys, Everywhere: l.Ban.Everywhere, Log: l.Policy.Log,
 		Stats:   pool.Zero[bans.Stats](l.Leases, "ban stats", l.Policy.Name()),
 		Mode:    func() api.Mode { return l.terms.Load().Mode },
-		Exempts: func(client netip.Addr) bool { return l.Exempt.Covers(client) || l.Overrides().ExemptsAddress(client) },
+		Exempts: func(client netip.Addr) bool { return l.Exempt.Spares(client) || l.Overrides().ExemptsAddress(client) },
 	}
 	l.Bans.Add(l.bans)
 	// A limiter that outlives its config must not keep that config's other limiters alive.
@@ -123,7 +123,7 @@ func (l *Limiter) meetBans(ev *verdict.Event, mode api.Mode, dryRun bool, s *ste
 	}
 	inDoubt, induced := standing.Doubtful.Left > 0, s.signs.Has(browser.Induced)
 	spared := l.bans.Spares(ev.Client, ev.Unverified)
-	s.blameless = spared || l.bans.IsFriend(ev.Client)
+	s.blameless = spared || l.Friends.VouchedBy(ev) != "" || l.bans.IsFriend(ev.Client)
 	switch {
 	case l.Ban.Trap && charge.Quota.Events == 0:
 		// A trap needs no bucket, so neither a full table nor a store can stop it.

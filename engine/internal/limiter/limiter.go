@@ -87,7 +87,8 @@ type Terms struct {
 // Host is what a policy and its config lend to a limiter.
 type Host struct {
 	Policy *verdict.Author
-	Exempt *exempt.Set
+	// Friends are the clients of never_ban.
+	Exempt, Friends *exempt.Set
 	// Overrides returns those that bear on the policy's clients.
 	Overrides func() *control.InForce
 	Leases    *pool.Leases

@@ -23,6 +23,8 @@ type Remote struct {
 	Refresh time.Duration // 0: only while there is no copy
 	// Optional lets the config load without the data.
 	Optional bool
+	// Later keeps the load from waiting for optional data at all, even for the stored copy.
+	Later bool
 }
 
 // Location is a file's path, or else a Remote.
@@ -93,7 +95,7 @@ func OpenAt[T any](s *Set, at Location, w Watch, f Format[T], onChange func()) (
 		}
 	}
 	// An optional source that a serving config lacks too is retried on its schedule.
-	if opened.Missing() && !s.downloads.Offline && (!at.Remote.Optional || !ok && previous == nil) {
+	if opened.Missing() && !s.downloads.Offline && !at.Remote.Later && (!at.Remote.Optional || !ok && previous == nil) {
 		if err := s.start(file, opened, at.Remote.Optional, now); err != nil {
 			return nil, err
 		}

@@ -68,7 +68,7 @@ func (t *Tally) AddHitter(now int64, address netip.Addr, d *verdict.Decision) {
 	if t.hitters.Load() == nil {
 		t.hitters.CompareAndSwap(nil, hitters.New())
 	}
-	t.hitters.Load().Add(hitters.Hit{Key: k, Address: address, Time: now, Bits: uint8(prefixes.BitsOf(k)), Reason: uint8(d.Reason), Refused: d.Refused})
+	t.hitters.Load().Add(hitters.Hit{Key: k, Address: address, Crawler: d.Crawler, Time: now, Bits: uint8(prefixes.BitsOf(k)), Reason: uint8(d.Reason), Refused: d.Refused})
 }
 
 // Hitters returns the clients that the policy objected to most, in any order.

@@ -52,6 +52,8 @@ type Decision struct {
 	Pending bool
 	// Location is set by a geo_acl.
 	Location geo.Location
+	// Crawler is who the client claims to be. A bot_acl sets it, and beside one any objection does.
+	Crawler *api.Crawler
 	// Wait is how long until the same event would pass a limit.
 	Wait time.Duration
 	// Quota is set by a limiter that has a rate.

@@ -54,6 +54,10 @@ const (
 	ReasonOverload
 	// ReasonOverloadWithoutPass is ReasonOverload for a browser that a pass would put first.
 	ReasonOverloadWithoutPass
+	ReasonCrawlerDenied
+	ReasonImpostor
+	ReasonNoAllowedCrawler
+	ReasonRobotsTxt
 	ReasonCount
 )
 
@@ -70,6 +74,10 @@ var reasonNames = [ReasonCount]string{
 	ReasonInvalidAddress:   "invalid_address",
 	ReasonLocationDenied:   "location_denied",
 	ReasonLocationUnknown:  "location_unknown",
+	ReasonCrawlerDenied:    "crawler_denied",
+	ReasonImpostor:         "impostor",
+	ReasonNoAllowedCrawler: "no_allowed_crawler",
+	ReasonRobotsTxt:        "robots_txt",
 	ReasonConcurrency:      "concurrency",
 	ReasonBanned:           "banned",
 	ReasonBannedEverywhere: "banned_everywhere",
@@ -101,7 +109,7 @@ func (r Reason) IsBan() bool { return r == ReasonOperatorBan || r == ReasonBanne
 func (r Reason) liftedByPass() bool {
 	switch r {
 	case ReasonAddressDenied, ReasonInvalidAddress, ReasonLocationDenied, ReasonLocationUnknown,
-		ReasonDenyCIDR, ReasonDenyUserAgent, ReasonMissingUserAgent,
+		ReasonDenyCIDR, ReasonDenyUserAgent, ReasonMissingUserAgent, ReasonCrawlerDenied, ReasonImpostor, ReasonNoAllowedCrawler,
 		ReasonRateLimit, ReasonConcurrency, ReasonTableFull, ReasonUnderLoad, ReasonOverloadWithoutPass:
 		return true
 	}

@@ -24,6 +24,7 @@ type Refusal struct {
 var (
 	forbidden = Refusal{Status: http.StatusForbidden, Message: "Access denied", Action: ActionReject}
 	honeypot  = Refusal{Status: http.StatusOK, Body: `{"ok":true}`, Configured: true, Message: forbidden.Message, Action: ActionReject}
+	disallow  = Refusal{Status: http.StatusOK, Body: "User-agent: *\nDisallow: /\n", Configured: true, Message: forbidden.Message, Action: ActionReject}
 	doubtful  = ChallengeRefusal("")
 )
 
@@ -51,6 +52,8 @@ func (d *Decision) Refusal() Refusal {
 		return forbidden
 	case ReasonHoneypot:
 		return honeypot
+	case ReasonRobotsTxt:
+		return disallow
 	case ReasonPassRate:
 		return PlainRefusal(http.StatusTooManyRequests, ActionReject)
 	case ReasonStoreDown:
