@@ -32,6 +32,8 @@ type reloader struct {
 	running *Engine
 	// ban, if set, makes every limiter ban everywhere.
 	ban Duration
+	// shedding is the gate of the running config's load_shed.
+	shedding *Gate
 }
 
 func newReloader(t *testing.T) *reloader {
@@ -57,6 +59,11 @@ func (r *reloader) load(line int, limits map[string]int64, names ...string) *Gat
 	if err != nil {
 		r.t.Fatal(err)
 	}
+	shedding, err := e.Attach(LoadShedDirective{}, Placement{})
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	r.shedding = shedding.Gate
 	if e.Start(); r.running != nil {
 		r.running.Close()
 	}
@@ -143,10 +150,13 @@ func TestGatesJudgeThroughoutAHandover(t *testing.T) {
 // A method that did not start from Gate.current would find no engine or policy.
 func TestEveryMethodOfAGateAnswersAlikeAfterAHandover(t *testing.T) {
 	r, limits := newReloader(t), map[string]int64{"site": 100}
-	old := reflect.ValueOf(r.load(1, limits, "site"))
-	running := reflect.ValueOf(r.load(1, limits, "site"))
-	for i := range old.NumMethod() {
-		method := old.Type().Method(i)
+	limiting, shedding := r.load(1, limits, "site"), r.shedding
+	runningLimiter := r.load(1, limits, "site")
+	for i := range reflect.TypeFor[*Gate]().NumMethod() {
+		method, old, running := reflect.TypeFor[*Gate]().Method(i), reflect.ValueOf(limiting), reflect.ValueOf(runningLimiter)
+		if method.Name == "Admit" || method.Name == "RefuseUpload" || method.Name == "IsAlarmed" {
+			old, running = reflect.ValueOf(shedding), reflect.ValueOf(r.shedding)
+		}
 		var args []reflect.Value
 		for j := 1; j < method.Type.NumIn(); j++ {
 			switch in := method.Type.In(j); {
