@@ -24,6 +24,7 @@ import (
 //		never_ban     <entry or ip_acl name>...
 //		pace_refusals off
 //		crawlers                             { <options> }
+//		crowdsec      <url> <key>
 //		challenge                            { <options> }
 //	}
 func Global(d *caddyfile.Dispenser, config *engine.Config) error {
@@ -57,7 +58,14 @@ func globalOptions(c *engine.Config) options {
 			}
 			return nil
 		}),
-		"crawlers":  crawlersBlock(&c.Crawlers),
+		"crawlers": crawlersBlock(&c.Crawlers),
+		"crowdsec": {read: func(l *line) error {
+			if len(l.args) != 2 {
+				return l.usage("<url> <key>")
+			}
+			c.CrowdSec = &engine.CrowdSec{URL: l.args[0], Key: l.args[1], Origin: l.origin()}
+			return l.blame(l.keyword, c.CrowdSec.Check())
+		}},
 		"challenge": challengeBlock(&c.Challenge),
 		"geo_locator": definition(&c.GeoLocators, func(name string) (engine.Origin, bool) {
 			other, ok := c.GeoLocators[name]

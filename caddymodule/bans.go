@@ -22,6 +22,7 @@ func refuseBanned(e *engine.Engine, w http.ResponseWriter, r *http.Request, next
 	refusal, banned := e.Banned(&event)
 	switch {
 	case !banned:
+		notePass(r, &event, engine.Decisions{refusal})
 		return next.ServeHTTP(w, r)
 	case r.TLS != nil && !r.TLS.HandshakeComplete:
 		return respond.TooEarly.SendBeforeSites(w, r)

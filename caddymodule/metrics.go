@@ -44,6 +44,10 @@ var (
 		"Problems with holding, saving, sharing or telling of bans.")
 	bansUnsaved = newMetric(prometheus.GaugeValue, "caddy_guard_bans_unsaved",
 		"1 while bans cannot be saved or read.")
+	crowdSecUp = newMetric(prometheus.GaugeValue, "caddy_guard_crowdsec_up",
+		"1 while CrowdSec's local API answers.")
+	crowdSecDecisions = newMetric(prometheus.GaugeValue, "caddy_guard_crowdsec_decisions",
+		"Decisions of CrowdSec that are running.", "type")
 	limiterUnsaved = newMetric(prometheus.GaugeValue, "caddy_guard_rate_limit_unsaved",
 		"1 while counts that should survive a restart cannot be saved or read.", "policy")
 	limiterCost = newMetric(prometheus.CounterValue, "caddy_guard_rate_limit_cost_total",
@@ -164,6 +168,16 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 		send(bansDisplaced, float64(t.Displaced))
 		send(banProblems, float64(t.Problems))
 		send(bansUnsaved, oneIf(t.Unsaved))
+	}
+	if c := m.CrowdSec; c != nil {
+		var ignored int
+		for _, count := range c.Ignored {
+			ignored += count
+		}
+		send(crowdSecUp, oneIf(c.Up))
+		send(crowdSecDecisions, float64(c.Bans), "ban")
+		send(crowdSecDecisions, float64(c.Captchas), "captcha")
+		send(crowdSecDecisions, float64(ignored), "ignored")
 	}
 	for _, l := range m.Lookups {
 		send(lookupsTotal, float64(l.Found), l.Locator, "found")

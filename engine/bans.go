@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
+	"github.com/caddyguard/caddy-guard/engine/internal/crowdsec"
 	"github.com/caddyguard/caddy-guard/engine/internal/notify"
 	"github.com/caddyguard/caddy-guard/engine/internal/passes"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
@@ -25,6 +26,10 @@ type banRules struct {
 	bans.Rules
 	policies map[string]*Policy
 	passes   *passes.Desk
+	// crowdSec is nil without that option. crowdSecPolicy answers for its decisions.
+	crowdSec       *crowdsec.Bouncer
+	crowdSecPolicy *Policy
+	crowdSecKey    string
 }
 
 var noBanRules = banRules{Rules: bans.Rules{Host: new(bans.Host)}}
@@ -40,27 +45,35 @@ func (e *Engine) BansEverywhere() bool {
 // MayBan reports whether [Engine.Banned] could refuse anyone right now.
 func (e *Engine) MayBan() bool {
 	e.control.Restore()
-	return e.control.InForce().BansAnyone() || e.BansEverywhere()
+	return e.control.InForce().BansAnyone() || e.BansEverywhere() || e.bans.rules().crowdSec != nil
 }
 
 // Banned refuses an event that no gate has judged, if an operator has banned its
-// client or a ban holds everywhere. A transport puts every HTTP request to it, with
-// or without a gate. It counts the refusal as one at a listener.
+// client, a ban holds everywhere or CrowdSec wants a pass of it. A transport puts every
+// HTTP request to it, with or without a gate. It counts the refusal as one at a listener.
 func (e *Engine) Banned(ev *Event) (d Decision, banned bool) {
 	e.control.Restore()
 	e.friends.VouchedBy(ev) // a crawler's proof should be there before it offends
 	p, d := e.banOf(ev, e.operator, true)
+	if rules := e.bans.rules(); p == nil && rules.captcha(ev, false, &d) {
+		p = rules.crowdSecPolicy
+	}
 	if p != nil {
 		p.record(PlaneHTTP, ScopeListener, ev, &d)
 	}
-	return d, p != nil
+	return d, d.Refused
 }
 
-// newOperator stands for `caddy guard ban` in logs and metrics, where no gate's policy can.
-func (e *Engine) newOperator() *Policy {
-	p := &Policy{Author: verdict.NewAuthor(verdict.ReasonOperatorBan.String(), KindIPACL, e.host.Log), config: IPACL{}, engine: e}
-	p.tally = pool.Memory(e.leases, "operator's stats", "", tally.New)
+// standIn answers in logs and metrics for bans that no policy of the config has made.
+func (e *Engine) standIn(name string, kind Kind) *Policy {
+	p := &Policy{Author: verdict.NewAuthor(name, kind, e.host.Log), config: IPACL{}, engine: e}
+	p.tally = pool.Memory(e.leases, "stand-in's stats", name, tally.New)
 	return p
+}
+
+// newOperator stands for `caddy guard ban`, where no gate's policy can.
+func (e *Engine) newOperator() *Policy {
+	return e.standIn(verdict.ReasonOperatorBan.String(), KindIPACL)
 }
 
 // banOf returns the refusal of a client whose ban holds at every gate, and the policy that
@@ -68,9 +81,11 @@ func (e *Engine) newOperator() *Policy {
 // show a challenge asks for doubtful bans too.
 func (e *Engine) banOf(ev *Event, operator *Policy, doubtfulToo bool) (p *Policy, d Decision) {
 	rules, address := e.bans.rules(), ev.Address()
-	switch standing := rules.HoldingEverywhere(ev.Time, address); {
+	switch standing, decided := rules.HoldingEverywhere(ev.Time, address), rules.crowdSec.Ban(ev.Time, address); {
 	case e.control.InForce().Bans(address):
 		p, d = operator, Decision{Result: Blocked, Reason: verdict.ReasonOperatorBan}
+	case decided > standing.Full.Left:
+		p, d = rules.crowdSecPolicy, Decision{Result: Blocked, Reason: verdict.ReasonBannedEverywhere, Wait: decided}
 	case standing.Full.Left > 0:
 		p, d = rules.policies[standing.Full.Policy], Decision{Result: Blocked, Reason: verdict.ReasonBannedEverywhere, Wait: standing.Full.Left}
 	case doubtfulToo && standing.Doubtful.Left > 0 && rules.passes.Doubts(ev):
@@ -128,8 +143,12 @@ func (e *Engine) banPlaces() bans.Places {
 	return places
 }
 
-// keepBans saves and shares the table until ctx ends.
+// keepBans saves and shares the table until ctx ends. What outlives a config follows
+// this one only once it is the running one.
 func (e *Engine) keepBans(ctx context.Context) {
+	if rules := e.bans.rules(); rules.crowdSec != nil && e.control.AwaitCommit(ctx) {
+		rules.crowdSec.Follow(rules.crowdSecKey)
+	}
 	switch rules := e.bans.rules(); {
 	case rules.Keeper == nil && len(rules.Webhooks) > 0 && !slices.ContainsFunc(e.Policies(), func(p *Policy) bool { return p.shedding != nil }):
 		e.host.Log.Warn("notify tells of the bans that limiters make, and no limiter has `ban`: add it to one, or remove notify")

@@ -43,6 +43,8 @@ type Config struct {
 	// Whether a peer that keeps sending what is refused gets its refusals up to a
 	// second late. The default is true, and false is for load tests.
 	PaceRefusals *bool `json:"pace_refusals,omitempty"`
+	// A CrowdSec local API, whose decisions hold on every site and at every layer4 gate.
+	CrowdSec *CrowdSec `json:"crowdsec,omitempty"`
 	// The puzzle and the pass of every policy with the action "challenge".
 	Challenge Challenge `json:"challenge,omitzero"`
 }

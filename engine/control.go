@@ -19,6 +19,7 @@ func (e *Engine) newControl(config Config) *control.Control {
 		Log: e.host.Log, Storage: e.storage, Committed: e.host.Committed,
 		Files: e.files, Stores: e.stores, FleetTimeout: time.Duration(config.Stores[control.FleetStore].Timeout),
 		Policies: e.controlled, Locate: e.locate, Identify: e.identify, Bans: func() *bans.Rules { return &e.bans.rules().Rules },
+		CrowdSec:   e.bans.rules().crowdSec,
 		ReasonName: func(reason uint8) string { return Reason(reason).String() },
 	}, pool.Memory(e.leases, "overrides", "", control.NewShared))
 }

@@ -165,6 +165,11 @@ func (e *Engine) load(config Config) error {
 	if err := cmp.Or(e.loadChallenge(config.Challenge), e.loadCrawlers(config.Crawlers)); err != nil {
 		return err
 	}
+	if c := config.CrowdSec; c != nil && !e.rehearses {
+		if err := e.addCrowdSec(*c); err != nil {
+			return c.Origin.Wrap("crowdsec", err)
+		}
+	}
 	for _, named := range config.policies() {
 		if err := CheckName(named.name); err != nil {
 			return named.config.common().Origin.Wrap(string(named.config.kind()), err)

@@ -58,17 +58,19 @@ func (i *Inquiry) BannedPeer() (peer netip.Addr, banned bool) {
 	return i.question.Peer, p != nil
 }
 
-// Challenged reports whether a doubtful ban that holds everywhere stops the described request before any route.
+// Challenged reports whether a doubtful ban that holds everywhere, or a captcha of
+// CrowdSec's, stops the described request before any route.
 func (i *Inquiry) Challenged(request Attributes) bool {
-	_, d := i.engine.banOf(&Event{Client: i.question.Address, Time: Now(), Attributes: request}, i.engine.operator, true)
-	if d.Reason != verdict.ReasonDoubtfulBan {
+	ev := &Event{Client: i.question.Address, Time: Now(), Attributes: request}
+	p, d := i.engine.banOf(ev, i.engine.operator, true)
+	if d.Reason != verdict.ReasonDoubtfulBan && (p != nil || !i.engine.bans.rules().captcha(ev, true, &d)) {
 		return false
 	}
 	i.verdicts = append(i.verdicts, api.Verdict{
-		Policy: d.Policy.Name(), Kind: d.Policy.Kind(), Mode: ModeEnforce, Attached: true, Refused: true,
+		Policy: d.Policy.Name(), Kind: d.Policy.Kind(), Mode: ModeEnforce, Attached: true, Refused: d.Refused,
 		Result: d.Result.String(), Reason: d.Reason.String(), Rule: "a doubtful ban, which holds everywhere",
 	})
-	return true
+	return d.Refused
 }
 
 // Ask is [Gate.Decide] for the described request.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/shedding"
 	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
@@ -24,6 +25,8 @@ type Metrics struct {
 	Bans      []BanCount
 	// BanTable is nil unless a limiter has `ban`.
 	BanTable *BanTable
+	// CrowdSec is nil without that option.
+	CrowdSec *api.CrowdSecStatus
 	// SecretStored says whether a generated challenge secret is in storage. It is
 	// nil if there is none.
 	SecretStored *bool
@@ -79,6 +82,7 @@ func (e *Engine) Metrics(now time.Time) Metrics {
 	m := Metrics{SecretStored: e.secretStored()}
 	m.Bans, m.BanTable = e.banMetrics()
 	m.Decisions = e.operator.decisionCounts()
+	e.bans.rules().addCrowdSecMetrics(&m)
 	for _, p := range e.Policies() {
 		m.Decisions = append(m.Decisions, p.decisionCounts()...)
 		if p.abuse != nil {

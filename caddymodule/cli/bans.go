@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -26,8 +27,8 @@ func bansCommand(o *options) *cobra.Command {
 		Use:   "bans [<address, network or hashed key>]",
 		Short: "Lists who is banned, why and for how long",
 		Long: `Lists the bans that hold on this node, newest first: those that limiters have
-made, and those of "caddy guard ban". A limiter in log_only shows whom it would
-have banned. "caddy guard reset" lifts a ban.
+made, CrowdSec's, and those of "caddy guard ban". A limiter in log_only shows
+whom it would have banned. "caddy guard reset" lifts a ban.
 
 With --plain it prints every banned address or network, one a line and nothing
 else, for a firewall or a CDN.`,
@@ -53,7 +54,7 @@ else, for a firewall or a CDN.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&request.Policy, "policy", "", "Only the bans of this limiter")
+	flags.StringVar(&request.Policy, "policy", "", "Only the bans of this limiter, or of crowdsec")
 	flags.BoolVar(&request.Everywhere, "everywhere", false, "Only the bans that hold everywhere")
 	flags.IntVarP(&request.Limit, "limit", "n", 100, "How many bans to list, up to 100000")
 	flags.StringVar(&request.After, "after", "", "Where the page before ended")
@@ -109,6 +110,12 @@ func showBans(w io.Writer, bans []api.Ban) {
 		if b.Override != "" {
 			holds, offence, cause = "at every gate", "", "override "+b.Override
 		}
+		if b.Reason == "crowdsec" {
+			b.Policy, offence, cause = b.Reason, "", fmt.Sprintf("%s (%s, id %d)", b.Scenario, b.Origin, b.Decision)
+		}
+		if b.Captcha {
+			holds = "on HTTP, without a pass"
+		}
 		table.row(b.Client, b.Policy, holds, brief(time.Duration(b.LeftSeconds)*time.Second), offence, cause, b.Host+b.Path)
 	}
 	table.flush()
@@ -123,6 +130,26 @@ func showBanTotals(w io.Writer, totals *api.BanTotals) {
 	if totals.LogOnly > 0 {
 		text += fmt.Sprintf(" and %d in log_only", totals.LogOnly)
 	}
-	fmt.Fprintf(w, "%s; the table holds %d of %d. `caddy guard bans` lists them.\n", text, totals.Records, totals.Capacity)
+	if totals.Capacity > 0 {
+		text += fmt.Sprintf("; the table holds %d of %d", totals.Records, totals.Capacity)
+	}
+	fmt.Fprintf(w, "%s. `caddy guard bans` lists them.\n", text)
+	if totals.CrowdSec != nil {
+		fmt.Fprintln(w, safe(describeCrowdSec(totals.CrowdSec)))
+	}
 	showLines(w, "Warning: ", totals.Problems)
+}
+
+func describeCrowdSec(c *api.CrowdSecStatus) string {
+	state := "has not answered yet"
+	if c.Up {
+		state = "is up"
+	} else if !c.Updated.IsZero() {
+		state = "last answered " + brief(time.Since(c.Updated)) + " ago"
+	}
+	text := fmt.Sprintf("CrowdSec at %s %s. Bans: %d; captchas: %d", c.Address, state, c.Bans, c.Captchas)
+	for _, cause := range slices.Sorted(maps.Keys(c.Ignored)) {
+		text += fmt.Sprintf("; ignored for %s: %d", cause, c.Ignored[cause])
+	}
+	return text + "."
 }

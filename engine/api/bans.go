@@ -28,7 +28,7 @@ type BanList struct {
 	Problems []string `json:"problems,omitempty"`
 }
 
-// BanTotals sums up the bans that limiters have made.
+// BanTotals sums up the bans that limiters have made, and CrowdSec's decisions.
 type BanTotals struct {
 	// Count are running, and LogOnly would be.
 	Count   int `json:"count"`
@@ -38,8 +38,22 @@ type BanTotals struct {
 	Capacity int `json:"capacity"`
 	// Shared means that a store named default carries them to other nodes.
 	Shared bool `json:"shared"`
-	// Problems say why bans cannot be held, saved, shared or told of right now.
+	// Problems say why bans cannot be held, saved, shared, told of or fetched right now.
 	Problems []string `json:"problems,omitempty"`
+	// CrowdSec is set with that option. Its bans and captchas are part of Count.
+	CrowdSec *CrowdSecStatus `json:"crowdsec,omitempty"`
+}
+
+// CrowdSecStatus counts the decisions of a CrowdSec local API.
+type CrowdSecStatus struct {
+	Address string `json:"address"`
+	// Up means that the last request was answered, and Updated is when one last was.
+	Up       bool      `json:"up"`
+	Updated  time.Time `json:"updated,omitzero"`
+	Bans     int       `json:"bans"`
+	Captchas int       `json:"captchas"`
+	// Ignored counts those that do not hold, by a cause such as "scope Country".
+	Ignored map[string]int `json:"ignored,omitempty"`
 }
 
 // Ban is a ban as the admin API, the event guard_ban and a webhook show it.
@@ -52,7 +66,13 @@ type Ban struct {
 	// of its Override.
 	Policy   string `json:"policy,omitempty"`
 	Override string `json:"override,omitempty"`
-	// Reason is "rate_limit", "trap" or "operator_ban", and Rate what the client went over.
+	// Decision is the id of one of CrowdSec's, which has an Origin and a Scenario in place
+	// of a policy. Captcha means that it only asks for a challenge pass.
+	Decision int64  `json:"decision,omitempty"`
+	Origin   string `json:"origin,omitempty"`
+	Scenario string `json:"scenario,omitempty"`
+	Captcha  bool   `json:"captcha,omitempty"`
+	// Reason is "rate_limit", "trap", "operator_ban" or "crowdsec", and Rate what the client went over.
 	Reason string `json:"reason"`
 	Rate   string `json:"rate,omitempty"`
 	// Everywhere means that it holds on every site and at every layer4 gate.

@@ -14,7 +14,7 @@ type Status struct {
 	Files     []FileStatus   `json:"files"`
 	Stores    []StoreStatus  `json:"stores"`
 	Overrides OverrideTotals `json:"overrides"`
-	// Bans is set if a limiter has `ban`.
+	// Bans is set if a limiter has `ban`, and with `crowdsec` or `nftables`.
 	Bans *BanTotals `json:"bans,omitempty"`
 	// History is the sum over Policies, for the scope "total".
 	History []Minute `json:"history,omitempty"`

@@ -29,6 +29,15 @@ groups:
           summary: "{{ $labels.instance }} would lose counts or bans in a restart"
           description: They still apply. Run `caddy guard status` for the cause, and repair Caddy's storage before restarting.
 
+      - alert: GuardCrowdSecDown
+        expr: caddy_guard_crowdsec_up == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} gets no decisions from CrowdSec"
+          description: Those that it has run to their ends. Run `caddy guard status` for the error.
+
       - alert: GuardFileStale
         expr: caddy_guard_source_stale == 1
         for: 15m

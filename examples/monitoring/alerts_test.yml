@@ -67,6 +67,22 @@ tests:
       - alertname: GuardNotSaving
         eval_time: 4m
 
+  - name: CrowdSec is down, but not while it restarts
+    interval: 1m
+    input_series:
+      - series: caddy_guard_crowdsec_up{instance="a"}
+        values: 0x10
+      - series: caddy_guard_crowdsec_up{instance="b"}
+        values: 1x4 0x2 1x3
+    alert_rule_test:
+      - alertname: GuardCrowdSecDown
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations:
+              summary: a gets no decisions from CrowdSec
+              description: Those that it has run to their ends. Run `caddy guard status` for the error.
+
   - name: a stale file, but not one whose update is a little late
     interval: 1m
     input_series:

@@ -56,6 +56,8 @@ type Ban struct {
 	Client netip.Addr
 	// Reason and Rate say what was broken, and Host and Path by which request.
 	Reason, Rate, Host, Path string
+	// Origin and Scenario are those of a decision of CrowdSec's, which is only listed beside the table's bans.
+	Origin, Scenario string
 	// Offence is 1 for the first ban since the client was last forgotten.
 	Offence int
 	// Lifted means that the ban was ended before its time.
@@ -83,9 +85,9 @@ func (t Terms) duration(offence int) time.Duration {
 	return t.Durations[min(offence, len(t.Durations))-1]
 }
 
-// printable cuts what a client sent to a length, and replaces whatever could
+// Printable cuts what a client or another server sent to a length, and replaces whatever could
 // move a cursor or reorder a line.
-func printable(text string, most int) string {
+func Printable(text string, most int) string {
 	const ellipsis = "…"
 	text = strings.Map(func(r rune) rune {
 		if unicode.IsPrint(r) {

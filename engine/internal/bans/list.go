@@ -100,7 +100,7 @@ func (b *Ban) Network() netip.Prefix {
 	if key.IsHashed(b.Key) {
 		return netip.Prefix{}
 	}
-	return netip.PrefixFrom(addressOf(b.Key), int(b.Bits))
+	return Target{b.Key, b.Bits}.Network()
 }
 
 // Position is the place of a ban in a list, newest first. It stays the same

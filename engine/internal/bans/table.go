@@ -97,7 +97,7 @@ func (t *Table) Of(k limit.Key) (all []Ban) {
 // already nothing changes: that ban is returned, and fresh is false.
 func (t *Table) Impose(now int64, b Ban, terms Terms, wait time.Duration) (_ Ban, fresh bool) {
 	wall, s := t.Wall(now), t.shard(b.Key.Fingerprint())
-	b.Host, b.Path = printable(b.Host, maxHost), printable(b.Path, maxPath)
+	b.Host, b.Path = Printable(b.Host, maxHost), Printable(b.Path, maxPath)
 	s.Lock()
 	defer s.Unlock()
 	earlier, at := s.find(&b)

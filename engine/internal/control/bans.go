@@ -14,6 +14,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
+	"github.com/caddyguard/caddy-guard/engine/internal/crowdsec"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
 	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
@@ -52,7 +53,7 @@ func (f clientFilter) isBannedBy(b *bans.Ban) bool {
 func (c *Control) pickBans(r api.BanRequest) (_ iter.Seq[bans.Ban], problems []string, err error) {
 	c.Restore()
 	policies, err := c.policiesNamed(r.Policy)
-	if err != nil {
+	if err != nil && (r.Policy != crowdsec.Name || c.host.CrowdSec == nil) {
 		return nil, nil, err
 	}
 	var filter clientFilter
@@ -74,13 +75,15 @@ func (c *Control) pickBans(r api.BanRequest) (_ iter.Seq[bans.Ban], problems []s
 		inStores, problems = c.bansOnlyInStores(policies, filter)
 	}
 	picks := func(b *bans.Ban) bool {
-		return (r.Policy == "" || b.Policy == r.Policy) && (b.Everywhere && !b.Doubtful || !r.Everywhere) &&
+		return (r.Policy == "" || r.Policy == makerOf(b)) && (b.Everywhere && !b.Doubtful || !r.Everywhere) &&
 			(r.Client == "" || filter.isBannedBy(b) || filter.covers(b.Client))
 	}
 	return func(yield func(bans.Ban) bool) {
-		for _, b := range c.operatorBans() {
-			if picks(&b) && !yield(b) {
-				return
+		for _, given := range []iter.Seq[bans.Ban]{slices.Values(c.operatorBans()), c.host.CrowdSec.Running(clock.Now(), netip.Addr{})} {
+			for b := range given {
+				if picks(&b) && !yield(b) {
+					return
+				}
 			}
 		}
 		table := c.host.Bans().Table()
@@ -122,6 +125,8 @@ func show(b *bans.Ban) api.Ban {
 	shown := b.Show(bans.Millis(time.Now().UnixMilli()))
 	if b.Reason == ReasonOperatorBan {
 		shown.Policy, shown.Override = "", b.Policy
+	} else if b.Reason == crowdsec.Name {
+		showDecision(b, &shown)
 	}
 	return shown
 }
@@ -147,9 +152,7 @@ func (c *Control) Bans(r api.BanRequest) (api.BanList, error) {
 	if rest > 0 {
 		list.Next = page[len(page)-1].Position().String()
 	}
-	if c.host.Bans().Table() != nil {
-		list.Problems = append(c.host.Bans().Problems(), problems...)
-	}
+	list.Problems = append(c.BanProblems(), problems...)
 	return list, nil
 }
 
@@ -165,7 +168,7 @@ func (c *Control) BannedNetworks(r api.BanRequest) (iter.Seq[netip.Prefix], erro
 	for b := range picked {
 		// A firewall would also shut out an offender that has been exempted.
 		_, holds := c.host.Bans().InForce(b.Scope, b.Client)
-		if network := b.Network(); network.IsValid() && !b.Shadow && !b.Doubtful && (holds || b.Reason == ReasonOperatorBan) {
+		if network := b.Network(); network.IsValid() && !b.Shadow && !b.Doubtful && (holds || b.Reason == ReasonOperatorBan || b.Reason == crowdsec.Name) {
 			networks = append(networks, network)
 		}
 	}
@@ -202,14 +205,33 @@ func (c *Control) CountBans() map[string]BanCounts {
 	return counts
 }
 
-// addBans completes a status, if a limiter has `ban`.
+// BanProblems says what keeps bans from being held, saved, shared, told of or fetched.
+func (c *Control) BanProblems() (problems []string) {
+	if c.host.Bans().Table() != nil {
+		problems = c.host.Bans().Problems()
+	}
+	if feed := c.host.CrowdSec; feed != nil && feed.Problem() != "" {
+		problems = append(problems, feed.Problem())
+	}
+	return problems
+}
+
+// addBans completes a status, if a limiter has `ban` or CrowdSec is followed.
 func (c *Control) addBans(status *api.Status) {
 	table := c.host.Bans().Table()
+	if table == nil && c.host.CrowdSec == nil {
+		return
+	}
+	status.Bans = &api.BanTotals{Problems: c.BanProblems()}
+	if c.host.CrowdSec != nil {
+		decisions := c.host.CrowdSec.Status(clock.Now())
+		status.Bans.CrowdSec, status.Bans.Count = decisions, decisions.Bans+decisions.Captchas
+	}
 	if table == nil {
 		return
 	}
 	counts := c.CountBans()
-	status.Bans = &api.BanTotals{Records: table.Len(), Capacity: bans.Capacity, Shared: status.Overrides.Shared, Problems: c.host.Bans().Problems()}
+	status.Bans.Records, status.Bans.Capacity, status.Bans.Shared = table.Len(), bans.Capacity, status.Overrides.Shared
 	for _, own := range counts {
 		status.Bans.Count += own.Enforced
 		status.Bans.LogOnly += own.LogOnly

@@ -14,6 +14,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
+	"github.com/caddyguard/caddy-guard/engine/internal/crowdsec"
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
 	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
@@ -33,6 +34,8 @@ type Host struct {
 	// Identify names the crawler that a client claims to be.
 	Identify func(Question) *api.Crawler
 	Bans     func() *bans.Rules
+	// CrowdSec is nil without that option.
+	CrowdSec *crowdsec.Bouncer
 	// ReasonName spells the reason of a hitter.
 	ReasonName func(uint8) string
 	Files      *source.Set

@@ -63,6 +63,7 @@ func (c *Control) Conclude(q Question, out api.Explanation) api.Explanation {
 		}
 	}
 	c.explainBans(q, &out)
+	c.explainCrowdSec(q, &out)
 	summarize(&out)
 	if ban != nil {
 		rule := fmt.Sprintf("ban %s (override %s)", ban.Target, ban.ID)
