@@ -49,6 +49,7 @@ func rateLimitOptions(c *engine.RateLimit) options {
 		}},
 		"burst":           number(&c.Burst),
 		"key":             {read: list((*engine.List)(&c.Keys), "<attribute>...|none").read},
+		"label":           word(&c.Label, "<attribute>"),
 		"ipv4_prefix":     number(&c.IPv4Prefix),
 		"ipv6_prefix":     number(&c.IPv6Prefix),
 		"missing_key":     word(&c.MissingKey, "client_ip|exempt|shared"),
@@ -83,7 +84,12 @@ func rateLimitOptions(c *engine.RateLimit) options {
 
 func priceOptions(c *engine.RateLimit) options {
 	return options{
-		"estimate": number(&c.Estimate),
+		"estimate": single("<n>", func(arg string) (err error) {
+			if c.Estimate, err = engine.ParseCount(arg); err == nil && c.Estimate == 0 {
+				return errors.New("0 would make hanging up free: write what one call may cost, or leave the option out")
+			}
+			return err
+		}),
 		"cost": {read: func(l *line) error {
 			if len(l.args) > 0 && strings.IndexFunc(l.args[0], unicode.IsLetter) == 0 {
 				c.CostFrom = l.args
@@ -152,29 +158,43 @@ func readBan(l *line, c *engine.RateLimit) error {
 // readTier reads:
 //
 //	tier <attribute> {
-//		<value> <rate>|unlimited [burst <n>]
+//		<value> [<rate>|unlimited] [burst <n>] [concurrent <n>]
 //	}
 func readTier(l *line, c *engine.RateLimit) error {
 	if len(l.args) != 1 {
 		return l.usage("<attribute> { <value> <rate>|unlimited }")
 	}
-	c.Tier = &engine.Tier{Attribute: l.args[0], Rates: map[string]string{}, Bursts: map[string]int64{}}
+	c.Tier = &engine.Tier{Attribute: l.args[0], Rates: map[string]string{}, Bursts: map[string]int64{}, Concurrent: map[string]int64{}}
 	for _, plan := range l.block {
-		hasBurst := len(plan.args) == 3 && plan.args[1] == "burst"
-		if len(plan.args) != 1 && !hasBurst || len(plan.block) > 0 {
-			return plan.usage("<rate>|unlimited [burst <n>]")
-		}
-		if _, repeated := c.Tier.Rates[plan.keyword]; repeated {
+		if c.Tier.Rates[plan.keyword] != "" || c.Tier.Concurrent[plan.keyword] != 0 {
 			return plan.fail(errors.New("tier: this value already has a rate: keep one of them"))
 		}
-		c.Tier.Rates[plan.keyword] = plan.args[0]
-		if hasBurst {
-			burst, err := parseNumber[int64](plan.args[2])
-			if err != nil {
-				return plan.blame("tier: burst", err)
-			}
-			c.Tier.Bursts[plan.keyword] = burst
+		if err := readPlan(plan, c.Tier); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+func readPlan(plan *line, tier *engine.Tier) error {
+	const form = "<rate>|unlimited [burst <n>] [concurrent <n>]"
+	args := plan.args
+	if len(args) == 0 || len(plan.block) > 0 {
+		return plan.usage(form)
+	}
+	if args[0] != "concurrent" {
+		tier.Rates[plan.keyword], args = args[0], args[1:]
+	}
+	for pair := range slices.Chunk(args, 2) {
+		numbers := map[string]map[string]int64{"burst": tier.Bursts, "concurrent": tier.Concurrent}[pair[0]]
+		if numbers == nil || len(pair) < 2 || numbers[plan.keyword] != 0 {
+			return plan.usage(form)
+		}
+		number, err := parseNumber[int64](pair[1])
+		if err != nil {
+			return plan.blame("tier: "+pair[0], err)
+		}
+		numbers[plan.keyword] = number
 	}
 	return nil
 }

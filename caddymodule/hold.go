@@ -7,6 +7,7 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/firstbyte"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/engine"
@@ -14,11 +15,12 @@ import (
 
 // serveHolding serves a request that has work left for when its status is
 // known or when it ends.
-func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, hold *engine.Hold, quota respond.QuotaFields) error {
+func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, hold *engine.Hold, quota respond.QuotaFields, charge *describe.Charge) error {
 	defer func() {
 		if respond.WasRefused(r) {
 			hold.Settle(uncountedStatus, engine.Now()) // a drop has no status to watch
 		}
+		charge.Settle(r, hold)
 		hold.Release()
 	}()
 	if hold.CapsConcurrency() {
@@ -30,7 +32,7 @@ func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler
 	}
 	watcher := &statusWatcher{
 		ResponseWriterWrapper: caddyhttp.ResponseWriterWrapper{ResponseWriter: w},
-		request:               r, credentials: credentialsOf(r), hold: hold, quota: quota,
+		request:               r, credentials: credentialsOf(r), hold: hold, quota: quota, charge: charge,
 	}
 	if sources != nil {
 		return serveMetered(watcher, sources, next)
@@ -66,6 +68,7 @@ type statusWatcher struct {
 	credentials credentials
 	hold        *engine.Hold
 	quota       respond.QuotaFields
+	charge      *describe.Charge
 	observed    bool
 	// returnedError means that the status is that of a handler's error.
 	returnedError bool
@@ -89,6 +92,7 @@ func (w *statusWatcher) observe(status int) {
 	if w.afterSettling != nil {
 		w.afterSettling(status)
 	}
+	w.charge.Settle(w.request, w.hold)
 	w.quota.Update(w.hold)
 	w.quota.AddTo(w.Header())
 }

@@ -19,6 +19,7 @@ type passage struct {
 	// These are left for when the answer is known.
 	hold   *engine.Hold
 	quota  respond.QuotaFields
+	charge *describe.Charge
 	finish func()
 }
 
@@ -44,7 +45,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 	if p.hold == nil && p.quota == nil {
 		return next.ServeHTTP(w, r)
 	}
-	return serveHolding(w, r, next, p.hold, p.quota)
+	return serveHolding(w, r, next, p.hold, p.quota, p.charge)
 }
 
 func (g *guard) before(next caddyhttp.Handler) caddyhttp.Handler {
@@ -78,6 +79,7 @@ func (g *guard) judge(w http.ResponseWriter, r *http.Request, p *passage) error 
 		decisions, p.hold = gate.Decide(&event, buffer[:])
 	}
 	p.quota = g.share(r, &event, gate, decisions)
+	p.charge = describe.Usage(r, decisions, gate.Peeks())
 	refusal := decisions.Refusal()
 	if refusal == nil {
 		describe.Served(r, decisions)

@@ -49,7 +49,7 @@ func (p controlled) State(now int64) control.State {
 	state.Sites = slices.Compact(slices.Sorted(slices.Values(p.sites)))
 	p.tally.Describe(now, &state)
 	if l := p.limiter; l != nil {
-		state.Keys, state.UnderLoad = new(l.Level(now).KeyUse), l.UnderLoad(now)
+		state.Keys, state.UnderLoad, state.UnknownTiers = new(l.Level(now).KeyUse), l.UnderLoad(now), l.UnknownTiers(now)
 	}
 	if p.shedding != nil {
 		state.Load = p.shedding.Load()

@@ -206,6 +206,7 @@ func (e *Engine) Start() {
 	e.control.Restore()
 	restored()
 	e.keepCounts(ctx, counts)
+	e.keepUsage(ctx)
 	e.running.Go(func() { e.control.Run(ctx) })
 	e.running.Go(func() { e.keepBans(ctx) })
 	e.keepSecret(ctx)
@@ -251,6 +252,7 @@ func (e *Engine) Close() {
 	// Requests may have ended since the engine stopped.
 	if e.started {
 		e.savedCounts().Flush()
+		e.books().Flush()
 	}
 	e.handOver()
 	e.leases.ReleaseAll()

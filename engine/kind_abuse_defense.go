@@ -219,7 +219,7 @@ func (a *abuseDefense) explain(q control.Question, t *tuning, d *Decision, v *ap
 	case verdict.ReasonHoneypot:
 		v.Rule = "honeypot " + a.honeypot.Name
 	default:
-		v.Rule = a.policy.limiter.Spell(&t.Terms, setsQuota(t.changes), limit.Quota{})
+		v.Rule = a.policy.limiter.Spell(&t.Terms, setsQuota(t.changes))
 	}
 }
 

@@ -49,7 +49,7 @@ const (
 // RateLimit limits the rate and the concurrency of events for each key.
 type RateLimit struct {
 	Common
-	// The limit, such as "600/m", "5/15m" or "1000/month".
+	// The limit, such as "600/m", "5/15m" or "20k/month".
 	Rate Rate `json:"rate,omitzero"`
 	// "sliding_window", "token_bucket", "sliding_log" or "fixed_window", which a rate
 	// per week or month selects. The default is a window that
@@ -65,6 +65,9 @@ type RateLimit struct {
 	// Up to five attributes that together name a bucket, such as "client_ip"
 	// or "header:Authorization|client_ip". It is required, and [] is one bucket for everyone.
 	Keys KeyList `json:"keys,omitzero"`
+	// An attribute whose value is the key's plain name in usage, top, bans,
+	// overrides and the access log. It must not be a secret.
+	Label string `json:"label,omitempty"`
 	// The leading bits of client_ip that count. The defaults are 32 and 64.
 	IPv4Prefix int `json:"ipv4_prefix,omitempty"`
 	IPv6Prefix int `json:"ipv6_prefix,omitempty"`
@@ -92,10 +95,11 @@ type RateLimit struct {
 	MaxWaiting int64 `json:"max_waiting,omitempty"`
 	// How many events one event spends. The default is 1.
 	Cost int64 `json:"cost,omitempty"`
-	// Where the answer reports the cost, in place of cost: "response_header:<name>"
+	// Where the answer reports the cost, in place of cost: "llm_tokens", "response_header:<name>"
 	// or "response_json:<dotted.path>". Several are added.
 	CostFrom List `json:"cost_from,omitempty"`
-	// What is reserved until the answer has reported its cost. The default is 1.
+	// What is reserved until the answer has reported its cost, and what an answer pays that
+	// reports none. The default reserves little, and makes hanging up cost more than a usual call.
 	Estimate int64 `json:"estimate,omitempty"`
 	// Count only requests that end in these statuses, such as "401" or "4xx",
 	// less exceptions such as "!422". Each request reserves its cost until its
@@ -140,6 +144,8 @@ type Tier struct {
 	Rates map[string]string `json:"rates"`
 	// The size of the token bucket for a value. The default is the base burst.
 	Bursts map[string]int64 `json:"bursts,omitempty"`
+	// The most events in flight for a value. The default is the limiter's own.
+	Concurrent map[string]int64 `json:"concurrent,omitempty"`
 }
 
 var (
@@ -303,7 +309,10 @@ func (c RateLimit) compile() (rule limiter.Rule, base limit.Quota, err error) {
 		err = rule.ReadRateFrom(c.RateFrom)
 	}
 	if err == nil && c.Tier != nil {
-		err = rule.ReadTiers(c.Tier.Attribute, c.Tier.Rates, c.Tier.Bursts, maxBody)
+		err = rule.ReadTiers(c.Tier.Attribute, c.Tier.Rates, c.Tier.Bursts, c.Tier.Concurrent, maxBody)
+	}
+	if err == nil && c.Label != "" {
+		err = rule.ReadLabel(c.Label, maxBody)
 	}
 	return rule, base, err
 }
@@ -362,7 +371,7 @@ func (c RateLimit) build(e *Engine, p *Policy) error {
 func (e *Engine) openLimiter(p *Policy, rule limiter.Rule) error {
 	host := limiter.Host{
 		Policy: &p.Author, Exempt: &p.exempt, Friends: e.friends, Overrides: p.inForce, Leases: e.leases, Passes: e.challenges,
-		Storage: e.storage, OnCrossing: e.host.OnCrossing, Exiting: e.host.Exiting,
+		Storage: e.storage, Rehearses: e.rehearses, OnCrossing: e.host.OnCrossing, Exiting: e.host.Exiting,
 	}
 	if rule.StoreName != "" {
 		store, err := e.storeNamed(rule.StoreName)

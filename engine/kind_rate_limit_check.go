@@ -76,7 +76,7 @@ func (c RateLimit) checkCombinations() error {
 			set  bool
 		}{
 			{"algorithm", c.Algorithm != ""}, {"burst", c.Burst != 0}, {"cost", c.Cost != 0},
-			{"count_status", len(c.CountStatus) > 0}, {"trust_status", len(c.TrustStatus) > 0}, {"ban", c.Ban != 0}, {"tier", c.Tier != nil},
+			{"count_status", len(c.CountStatus) > 0}, {"trust_status", len(c.TrustStatus) > 0}, {"ban", c.Ban != 0}, {"tier", c.Tier != nil && len(c.Tier.Rates) > 0},
 			{"policy_headers", c.sendsQuota()}, {"timezone", c.Timezone != ""}, {"rate_from", c.RateFrom != ""}, {"persist", c.Persist != nil}, {"distinct", c.Distinct != ""},
 		} {
 			if option.set {
@@ -103,7 +103,7 @@ func (c RateLimit) checkCombinations() error {
 		return optionError("policy_headers", "`unit "+string(c.Unit)+"` has no response to carry them: remove one of the two")
 	case c.Unit == UnitDatagrams && c.Store != "":
 		return optionError("store", "a round trip for each datagram is too slow: remove the store, or use `unit sessions`")
-	case c.Unit == UnitDatagrams && c.Concurrent != 0:
+	case c.Unit == UnitDatagrams && (c.Concurrent != 0 || c.Tier != nil && len(c.Tier.Concurrent) > 0):
 		return optionError("concurrent", "datagrams are never in flight: cap flows in a second limiter with `unit sessions`")
 	}
 	return nil

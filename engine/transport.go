@@ -86,6 +86,7 @@ const (
 	ReasonOverload                                         = verdict.ReasonOverload
 
 	HeadersIETF = verdict.HeadersIETF
+	OnCalendar  = verdict.OnCalendar
 
 	ForwardingTrusted, ForwardingIgnored = peers.ForwardingTrusted, peers.ForwardingIgnored
 )

@@ -35,5 +35,8 @@ type Rate = setting.Rate
 // LooksLikeRate tells a rate, even a misspelled one, from a policy's name.
 func LooksLikeRate(text string) bool { return setting.LooksLikeRate(text) }
 
+// ParseCount reads a whole number that may end in k, M or G.
+func ParseCount(text string) (int64, error) { return setting.ParseCount(text) }
+
 // ParseRate reads "<n>/<window>".
 func ParseRate(text string) (Rate, error) { return setting.ParseRate(text) }

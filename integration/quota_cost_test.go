@@ -104,14 +104,14 @@ func TestAIBudgetExample(t *testing.T) {
 		}
 		wantPaid(path, 600)
 		hangUp("early"+path, path, 1)
-		wantPaid("early"+path, 8000)
+		wantPaid("early"+path, 64_000)
 	}
 	for _, path := range []string{"/openai/chat", "/openai/responses", "/anthropic/messages"} {
 		hangUp("late"+path, path, 2)
 		wantPaid("late"+path, 300)
 	}
 	c.WantMetric(13*300, "caddy_guard_rate_limit_cost_total", "basis=reported")
-	c.WantMetric(5*8000, "caddy_guard_rate_limit_cost_total", "basis=estimate")
+	c.WantMetric(5*64_000, "caddy_guard_rate_limit_cost_total", "basis=estimate")
 }
 
 func TestEstimatesAreReservedAndSettled(t *testing.T) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/caddyserver/caddy/v2"
@@ -51,15 +52,15 @@ func serve(w http.ResponseWriter, r *http.Request) error {
 		path = name + "/"
 		r.SetPathValue("id", id)
 	}
-	var paths []string
+	var paths, methods []string
 	for _, route := range routes {
 		if route.path != path {
 			paths = append(paths, route.path)
 			continue
 		}
 		if route.method != r.Method {
-			w.Header().Set("Allow", route.method)
-			return failure(http.StatusMethodNotAllowed, fmt.Errorf("%s%s takes %s, not %s", prefix, path, route.method, r.Method))
+			methods = append(methods, route.method)
+			continue
 		}
 		app := caddymodule.ActiveApp()
 		if app == nil {
@@ -68,7 +69,11 @@ func serve(w http.ResponseWriter, r *http.Request) error {
 		}
 		return route.handle(w, r, app.Engine())
 	}
-	return failure(http.StatusNotFound, fmt.Errorf("there is no route %.80q under %s: %s", path, prefix, suggest.Fix(fmt.Sprintf("%.80s", path), paths)))
+	if methods != nil {
+		w.Header().Set("Allow", strings.Join(methods, ", "))
+		return failure(http.StatusMethodNotAllowed, fmt.Errorf("%s%s takes %s, not %s", prefix, path, strings.Join(methods, " or "), r.Method))
+	}
+	return failure(http.StatusNotFound, fmt.Errorf("there is no route %.80q under %s: %s", path, prefix, suggest.Fix(fmt.Sprintf("%.80s", path), slices.Compact(paths))))
 }
 
 // answer makes a handler of a function that returns the JSON to send.

@@ -116,7 +116,7 @@ func showBans(w io.Writer, bans []api.Ban) {
 		if b.Captcha {
 			holds = "on HTTP, without a pass"
 		}
-		table.row(b.Client, b.Policy, holds, brief(time.Duration(b.LeftSeconds)*time.Second), offence, cause, b.Host+b.Path)
+		table.row(labelled(b.Client, b.Label), b.Policy, holds, brief(time.Duration(b.LeftSeconds)*time.Second), offence, cause, b.Host+b.Path)
 	}
 	table.flush()
 }

@@ -124,13 +124,14 @@ func showChange(w io.Writer, o api.OverrideStatus) {
 	if !o.Expires.IsZero() {
 		until = fmt.Sprintf("for %s, until %s", brief(o.Expires.Sub(o.Created)), o.Expires.Local().Format(time.DateTime+" MST"))
 	}
-	fmt.Fprintln(w, safe(fmt.Sprintf("Override %s: %s, %s.", o.ID, describe(o.Override), until)))
+	fmt.Fprintln(w, safe(fmt.Sprintf("Override %s: %s, %s.", o.ID, describe(o), until)))
 	if len(o.Replaced) > 0 {
 		fmt.Fprintln(w, safe("It replaces "+strings.Join(o.Replaced, ", ")+"."))
 	}
 	if o.Message != "" {
 		fmt.Fprintln(w, safe("Pending: "+o.Message+"."))
 	}
+	showLines(w, "Note: ", o.Notes)
 	fmt.Fprintln(w, safe("Undo: caddy guard overrides remove "+o.ID))
 }
 

@@ -22,12 +22,13 @@ is refused, and changes limits without a reload.
   Look      status, top, bans, explain
   Unblock   reset, exempt
   Tighten   ban, set, mode
+  Bill      usage, grant
   Undo      overrides, overrides remove
   Try       test, replay
   Fetch     refresh
   Identify  version
 
-ban, exempt, set and mode make overrides. An override survives reloads and
+ban, exempt, set, mode and grant make overrides. An override survives reloads and
 restarts until it expires or is removed. With a store named "default",
 overrides and resets reach every node within 2 seconds.
 

@@ -13,6 +13,8 @@ var commands = []func(*options) *cobra.Command{
 	exemptCommand,
 	setCommand,
 	modeCommand,
+	usageCommand,
+	grantCommand,
 	overridesCommand,
 	refreshCommand,
 	replayCommand,

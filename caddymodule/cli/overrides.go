@@ -15,7 +15,7 @@ import (
 func overridesCommand(o *options) *cobra.Command {
 	list := &cobra.Command{
 		Use:   "overrides",
-		Short: "Lists the overrides that ban, exempt, set and mode have made",
+		Short: "Lists the overrides that ban, exempt, set, mode and grant have made",
 		Long: `Lists the overrides, oldest first.
 
   active   In force, saved and shared
@@ -57,7 +57,7 @@ func showOverrideTable(w io.Writer, overrides []api.OverrideStatus) {
 		if !o.Expires.IsZero() {
 			ends = "in " + brief(time.Until(o.Expires))
 		}
-		table.row(o.ID, describe(o.Override), string(o.State), brief(time.Since(o.Created))+" ago", ends, o.Reason)
+		table.row(o.ID, describe(o), string(o.State), brief(time.Since(o.Created))+" ago", ends, o.Reason)
 		if o.Message != "" {
 			notes = append(notes, o.ID+": "+o.Message)
 		}
@@ -67,22 +67,25 @@ func showOverrideTable(w io.Writer, overrides []api.OverrideStatus) {
 }
 
 func showRemoval(w io.Writer, o api.OverrideStatus) {
-	fmt.Fprintln(w, safe(fmt.Sprintf("Removed override %s: %s.", o.ID, describe(o.Override))))
+	fmt.Fprintln(w, safe(fmt.Sprintf("Removed override %s: %s.", o.ID, describe(o))))
 	if o.Message != "" {
 		fmt.Fprintln(w, safe("Pending: "+o.Message+"."))
 	}
 }
 
-func describe(o api.Override) string {
+func describe(o api.OverrideStatus) string {
+	target, key := labelled(o.Target, o.Label), labelled(o.Key, o.Label)
 	switch {
+	case o.Verb == api.VerbGrant:
+		return fmt.Sprintf("grant %s %d to %s", o.Policy, o.Grant.Events, key)
 	case o.Policy == "":
-		return fmt.Sprintf("%s %s", o.Verb, o.Target)
+		return fmt.Sprintf("%s %s", o.Verb, target)
 	case o.Target != "":
-		return fmt.Sprintf("%s %s from %s", o.Verb, o.Target, o.Policy)
+		return fmt.Sprintf("%s %s from %s", o.Verb, target, o.Policy)
 	case o.Tier != "":
 		return fmt.Sprintf("set %s %s for tier %s", o.Policy, o.Summary(), o.Tier)
 	case o.Key != "":
-		return fmt.Sprintf("set %s %s for %s", o.Policy, o.Summary(), o.Key)
+		return fmt.Sprintf("set %s %s for %s", o.Policy, o.Summary(), key)
 	}
 	return fmt.Sprintf("set %s %s", o.Policy, o.Summary())
 }

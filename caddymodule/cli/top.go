@@ -40,7 +40,7 @@ func showTop(w io.Writer, top api.Top) {
 	}
 	table := newTable(w, "CLIENT", "LAST ADDRESS", "POLICY", "BLOCKED", "WOULD BLOCK", "REASON", "LAST SEEN")
 	for _, c := range top.Clients {
-		table.row(c.Client, c.Address, c.Policy, fmt.Sprint(c.Blocked), fmt.Sprint(c.WouldBlock), withCrawler(c.Reason, c.Crawler), brief(time.Since(c.LastSeen))+" ago")
+		table.row(labelled(c.Client, c.Label), c.Address, c.Policy, fmt.Sprint(c.Blocked), fmt.Sprint(c.WouldBlock), withCrawler(c.Reason, c.Crawler), brief(time.Since(c.LastSeen))+" ago")
 	}
 	table.flush()
 }

@@ -60,6 +60,8 @@ type CrowdSecStatus struct {
 type Ban struct {
 	// Client is an address, a network or a hashed key. Reset takes it.
 	Client string `json:"client"`
+	// Label is the plain name of the key, if its limiter has that option.
+	Label string `json:"label,omitempty"`
 	// Address is where the request that earned the ban came from.
 	Address string `json:"address,omitempty"`
 	// Policy is the limiter. It is empty for an operator's ban, which has the id

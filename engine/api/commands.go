@@ -166,7 +166,7 @@ type ModeRequest struct {
 	Reason string           `json:"reason,omitempty"`
 }
 
-// Verb is the command that made an override: "ban", "exempt", "set" or "mode".
+// Verb is the command that made an override: "ban", "exempt", "set", "mode" or "grant".
 type Verb string
 
 // The verbs.
@@ -175,6 +175,7 @@ const (
 	VerbExempt Verb = "exempt"
 	VerbSet    Verb = "set"
 	VerbMode   Verb = "mode"
+	VerbGrant  Verb = "grant"
 )
 
 // Override is an operator's change to the running config, as it is stored.
@@ -190,7 +191,9 @@ type Override struct {
 	Tier string `json:"tier,omitempty"`
 	Key  string `json:"key,omitempty"`
 	Settings
-	Reason string `json:"reason,omitempty"`
+	// Grant is what a grant adds to the key's quota, with the window that it was made for.
+	Grant  setting.Rate `json:"grant,omitzero"`
+	Reason string       `json:"reason,omitempty"`
 	// Node is the host name of the node that was asked.
 	Node    string    `json:"node,omitempty"`
 	Created time.Time `json:"created"`
@@ -219,6 +222,10 @@ const (
 type OverrideStatus struct {
 	Override
 	State OverrideState `json:"state"`
+	// Label is the plain name of the key, if its limiter has that option.
+	Label string `json:"label,omitempty"`
+	// Notes, in the answer to a command, are for whoever gave it, as that its key has never been seen.
+	Notes []string `json:"notes,omitempty"`
 	// Message explains a state that is not the usual one.
 	Message string `json:"message,omitempty"`
 	// Replaced, in the answer to a command, holds the ids of the older

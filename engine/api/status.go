@@ -78,6 +78,10 @@ type PolicyStatus struct {
 	WouldRefuse map[string]uint64 `json:"would_refuse,omitempty"`
 	// Sites are those in which a directive applies it.
 	Sites []string `json:"sites,omitempty"`
+	// Usage is set for a calendar quota, whose usage can be listed.
+	Usage bool `json:"usage,omitempty"`
+	// UnknownTiers are up to eight values that got the base rate because no tier has them.
+	UnknownTiers []UnknownTier `json:"unknown_tiers,omitempty"`
 	// Keys is set for a policy that has buckets.
 	Keys  *KeyUse `json:"keys,omitempty"`
 	Store string  `json:"store,omitempty"`
@@ -191,6 +195,8 @@ type TopClient struct {
 	Policy string `json:"policy"`
 	// Client is an address, a network or a hashed key. Reset and exempt take it.
 	Client string `json:"client"`
+	// Label is the plain name of the key, if its limiter has that option.
+	Label string `json:"label,omitempty"`
 	// Address is where the client last came from. Ban and explain take it.
 	Address    string `json:"address,omitempty"`
 	Blocked    uint64 `json:"blocked"`

@@ -23,6 +23,8 @@ type Source struct {
 	Fields []Field
 	// Text is how it was written.
 	Text string
+	// LLM is set for [LLMTokens], and InTokens also for fields that are named as tokens.
+	LLM, InTokens bool
 }
 
 // Field is a header, or else a path in JSON.
@@ -39,6 +41,16 @@ type Report struct {
 	Found bool
 	// Whole means that the answer was read to its end.
 	Whole bool
+	// Free means that no model has run for it, whatever it says.
+	Free bool
+	// Avoidable means that the client may have kept it from reporting, by hanging up or by asking for a stream.
+	Avoidable bool
+	// Broken means that the upstream cut it short, and not the client.
+	Broken bool
+	// Guess is the tokens that the sizes of the request and the answer suggest, with those reported.
+	Guess int64
+	// Session is set for a WebSocket, whose Cost is the sum over its messages.
+	Session bool
 	// Problem says why a successful answer reported nothing.
 	Problem string
 }
@@ -47,8 +59,14 @@ type Report struct {
 // "+" add, and "|" gives a term another field. Later fields may leave out the prefix.
 func Parse(args []string) (*Source, error) {
 	s := &Source{Text: strings.Join(args, " ")}
+	s.InTokens = strings.Contains(strings.ToLower(s.Text), "token")
+	if s.LLM = s.Text == LLMTokens; s.LLM {
+		args = llmTerms
+	} else if slices.Contains(args, LLMTokens) {
+		return nil, mistake(LLMTokens + " stands alone: remove the rest, or write every path")
+	}
 	var kind string
-	for _, term := range strings.FieldsFunc(s.Text, func(c rune) bool { return c == ' ' || c == '+' }) {
+	for _, term := range strings.FieldsFunc(strings.Join(args, " "), func(c rune) bool { return c == ' ' || c == '+' }) {
 		for text := range strings.SplitSeq(term, "|") {
 			name := text
 			if prefix, rest, prefixed := strings.Cut(text, ":"); prefixed {
@@ -83,7 +101,7 @@ func parseField(kind, name string) (Field, error) {
 	case kind == "response_header":
 		return Field{}, mistake("names no header: write one such as response_header:X-Tokens")
 	case kind != "response_json":
-		return Field{}, mistake("is not a cost: write a whole number, response_header:<name> or response_json:<dotted.path>")
+		return Field{}, mistake("is not a cost: write a whole number, llm_tokens, response_header:<name> or response_json:<dotted.path>")
 	case slices.Contains(path, "") || path[0] == "$" || strings.ContainsAny(name, "[],"):
 		return Field{}, mistake("is not a dotted path: write one such as response_json:usage.total_tokens, with an index as in choices.0.tokens")
 	case len(path) > MaxDepth || len(name) > MaxName:

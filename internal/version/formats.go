@@ -11,6 +11,7 @@ const (
 	ChallengePass   = 1
 	Counts          = 2
 	Parts           = 1
+	Usage           = 1
 )
 
 // Format is one kind of data that outlives the process.
@@ -32,6 +33,7 @@ func Formats() []Format {
 		{"challenge_secret", ChallengeSecret, "guard/challenge.json in Caddy's storage"},
 		{"challenge_pass", ChallengePass, "a cookie in the visitor's browser"},
 		{"counts", Counts, "guard/counts/ in Caddy's storage"},
+		{"usage", Usage, "guard/usage/ in Caddy's storage, and Redis"},
 		{"parts", Parts, "a large value in a storage other than the file system"},
 	}
 }

@@ -24,7 +24,10 @@ func Quota(r *http.Request, decisions engine.Decisions, peeks bool) {
 	var left quotaLeft
 	switch {
 	case shown != nil && shown.Quota.Window != 0:
-		left = quotaLeft{limit: shown.Quota.Limit, remaining: shown.Quota.Remaining, reset: WholeSeconds(shown.Quota.Reset)}
+		left = quotaLeft{limit: shown.Quota.Limit, remaining: shown.Quota.Remaining, reset: WholeSeconds(shown.Quota.Reset), used: shown.Used}
+		if decisions.Refusal() == nil {
+			left.cost = shown.Cost
+		}
 	case described && !peeks:
 		return // a limiter without a rate must not hide an earlier one's
 	case unknown:
@@ -36,7 +39,11 @@ func Quota(r *http.Request, decisions engine.Decisions, peeks bool) {
 		repl.Map(left.get)
 		return
 	}
-	for _, name := range [...]string{limitPlaceholder, remainingPlaceholder, resetPlaceholder} {
+	names := []string{limitPlaceholder, remainingPlaceholder, resetPlaceholder, usedPlaceholder, costPlaceholder}
+	if chargeOf(r) != nil {
+		names = names[:3]
+	}
+	for _, name := range names {
 		value, _ := left.get(name)
 		repl.Set(name, value)
 	}
@@ -44,7 +51,7 @@ func Quota(r *http.Request, decisions engine.Decisions, peeks bool) {
 
 // quotaLeft has the placeholders of a quota, which are offered as those of an [objection] are.
 type quotaLeft struct {
-	limit, remaining, reset int64
+	limit, remaining, reset, used, cost int64
 	// word stands for the limit and the remainder where there is no number.
 	word string
 }
@@ -54,6 +61,10 @@ func (q quotaLeft) get(name string) (value any, known bool) {
 	switch {
 	case name == resetPlaceholder:
 		return q.reset, true
+	case name == usedPlaceholder:
+		return q.used, true
+	case name == costPlaceholder:
+		return q.cost, true
 	case name != limitPlaceholder && name != remainingPlaceholder:
 		return nil, false
 	case q.word != "":

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -23,6 +24,8 @@ type Answer struct {
 	// header replaces the fields of the same names. Its values may hold placeholders.
 	header     http.Header
 	retryAfter string
+	// longWait tells the SDKs of OpenAI and Anthropic to fail at once. They would sleep for all of Retry-After.
+	longWait bool
 	// body is sent as it is, unless it is a template, whose placeholders are filled.
 	body     string
 	template bool
@@ -68,6 +71,7 @@ func To(r *http.Request, d *engine.Decision) Answer {
 		body: refusal.Body, template: refusal.Configured,
 		message: refusal.Message, grpcStatus: grpcStatusOf(d.Reason),
 	}
+	a.longWait = a.status == http.StatusTooManyRequests && a.retryAfter != "" && d.Wait > time.Minute
 	if !refusal.Configured {
 		a.shapedBy = serverErrorRoutes
 	}
@@ -105,6 +109,9 @@ func (a *Answer) Send(w http.ResponseWriter, r *http.Request) error {
 	forbidCaching(header)
 	if a.retryAfter != "" {
 		header["Retry-After"] = []string{a.retryAfter}
+	}
+	if a.longWait && a.header["X-Should-Retry"] == nil {
+		header["X-Should-Retry"] = []string{"false"}
 	}
 	// To keep the connection, net/http would wait for a body that the client was never
 	// asked to send. It makes this exception itself only for a body that Caddy has not wrapped.

@@ -28,9 +28,10 @@ var decoders = map[string]func(io.Reader) (io.ReadCloser, error){
 }
 
 // AskForReadable keeps a request from asking for an answer whose cost cannot be
-// read: in another encoding, or in part.
+// read: in another encoding, in part, or in compressed messages of a WebSocket.
 func AskForReadable(request http.Header) {
 	request.Del("Range")
+	request.Del("Sec-WebSocket-Extensions")
 	if request["Accept-Encoding"] == nil {
 		return
 	}

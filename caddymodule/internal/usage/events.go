@@ -18,6 +18,7 @@ type events struct {
 	afterCR bool
 	// isLast marks the current event, and ended is set once that is complete.
 	isLast, ended bool
+	count         int64
 }
 
 func (e *events) scan(data []byte) {
@@ -47,6 +48,7 @@ func (e *events) continueLine(part []byte) {
 func (e *events) endLine() {
 	if len(e.line) == 0 {
 		e.json.restart()
+		e.count++
 		e.ended = e.ended || e.isLast
 		return
 	}

@@ -25,6 +25,9 @@ type scanner struct {
 	// wanted has a bit for each field whose path leads to the value that comes next.
 	wanted, all                uint64
 	inString, escaped, wantKey bool
+	// text counts the bytes of strings that are nested values, as a stream's output is. inText marks one.
+	text               int64
+	afterColon, inText bool
 	// token is the key or number that is being read, if it may matter.
 	token []byte
 }
@@ -63,6 +66,9 @@ func (s *scanner) scan(data []byte) {
 			continue
 		}
 		s.escaped = c == '\\' && !s.escaped
+		if s.inText {
+			s.text++
+		}
 		// An escape takes six bytes for one.
 		if s.wantKey && len(s.token) <= 6*cost.MaxName {
 			s.token = append(s.token, c)
@@ -81,7 +87,9 @@ func (s *scanner) scanOutsideString(c byte) {
 	s.endNumber()
 	switch c {
 	case '"':
-		s.inString = true
+		s.inString, s.inText, s.afterColon = true, s.afterColon && s.depth > 1, false
+	case ':':
+		s.afterColon = true
 	case '{', '[':
 		if s.depth == 0 && c == '[' && !s.indexesAnswer {
 			return // Gemini can stream one array, whose elements are read as whole answers
@@ -102,7 +110,7 @@ func (s *scanner) scanOutsideString(c byte) {
 }
 
 func (s *scanner) beginMember() {
-	s.wanted, s.wantKey = 0, false
+	s.wanted, s.wantKey, s.afterColon = 0, false, false
 	if s.depth == 0 || s.depth > len(s.levels) || s.levels[s.depth-1].wanted == 0 {
 		return
 	}

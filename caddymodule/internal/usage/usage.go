@@ -30,9 +30,62 @@ type Meter struct {
 	events       *events
 	decompressor *decompressor
 	// unread is what remains of Content-Length, or negative without one.
-	unread  int64
-	done    bool
-	problem string
+	unread      int64
+	begun, done bool
+	problem     string
+	json        *scanner
+	// session is nil unless the answer is a WebSocket's messages.
+	session *session
+}
+
+type session struct {
+	sum      int64
+	reported bool
+	// sinceReport is the bytes of the messages after the last one that had a cost.
+	sinceReport int
+}
+
+// mostAfterReport is room for a notice after a session's last cost. More means that another answer had begun.
+const mostAfterReport = 512
+
+// Exchange is what the transport knows of a request once it is over.
+type Exchange struct {
+	Purpose cost.Purpose
+	// Ended means that the answer was sent to its end, and Left that the client did not wait for that.
+	Ended, Left bool
+	// Failed means a status other than a success, which the client did not cause by leaving.
+	Failed bool
+	// RequestBytes is how much of the request's body was read.
+	RequestBytes int64
+}
+
+// NewSessionMeter starts on the messages of a WebSocket. The source must read the body.
+func NewSessionMeter(source *cost.Source) *Meter {
+	m := &Meter{source: source, terms: make([]float64, source.Terms), session: new(session)}
+	m.json = newScanner(source.Fields, m.note)
+	return m
+}
+
+// ScanMessage takes the next part of a session's message.
+func (m *Meter) ScanMessage(data []byte) {
+	if m.session != nil {
+		m.json.scan(data)
+		m.session.sinceReport += len(data)
+	}
+}
+
+// EndMessage returns the session's cost so far, and whether this message added to it.
+func (m *Meter) EndMessage() (soFar int64, reported bool) {
+	s := m.session
+	if s == nil {
+		return 0, false
+	}
+	m.json.restart()
+	if reported = m.found; reported {
+		s.sum, s.reported, s.sinceReport, m.found = min(s.sum+m.sum(), mostOfATerm), true, 0, false
+		clear(m.terms)
+	}
+	return s.sum, reported
 }
 
 // NewMeter starts on an answer whose header is complete.
@@ -45,9 +98,9 @@ func NewMeter(source *cost.Source, header http.Header) *Meter {
 	if length, err := strconv.ParseInt(header.Get("Content-Length"), 10, 64); err == nil {
 		m.unread = length
 	}
-	json := newScanner(source.Fields, m.note)
-	if m.write = json.scan; strings.HasPrefix(strings.ToLower(header.Get("Content-Type")), "text/event-stream") {
-		m.events = &events{json: json}
+	m.json = newScanner(source.Fields, m.note)
+	if m.write = m.json.scan; isStream(header) {
+		m.events = &events{json: m.json}
 		m.write = m.events.scan
 	}
 	switch encoding := strings.ToLower(strings.Join(header.Values("Content-Encoding"), ", ")); {
@@ -58,6 +111,10 @@ func NewMeter(source *cost.Source, header http.Header) *Meter {
 		m.write, m.problem = nil, fmt.Sprintf("the answer is in the encoding %.40q, which was not asked for", encoding)
 	}
 	return m
+}
+
+func isStream(header http.Header) bool {
+	return strings.HasPrefix(strings.ToLower(header.Get("Content-Type")), "text/event-stream")
 }
 
 // readHeader reports whether every term is in the header or its trailers.
@@ -85,6 +142,7 @@ func (m *Meter) note(term int, text string) {
 func (m *Meter) Scan(data []byte) {
 	if m.write != nil {
 		m.write(data)
+		m.begun = true
 		m.unread -= int64(len(data))
 		m.done = m.unread == 0 || m.events != nil && m.events.ended
 	}
@@ -93,18 +151,51 @@ func (m *Meter) Scan(data []byte) {
 // Done reports that the rest of the answer can say no more.
 func (m *Meter) Done() bool { return m.done }
 
-// Report adds up the terms, and rounds up. ended says that the answer was sent to its end.
-func (m *Meter) Report(header http.Header, ended bool) cost.Report {
+// sum adds up the terms, and rounds up. A model's total includes the other terms.
+func (m *Meter) sum() int64 {
+	var sum float64
+	for i, term := range m.terms {
+		if sum += term; m.source.LLM && i == 0 && term > 0 {
+			break
+		}
+	}
+	return int64(math.Ceil(sum))
+}
+
+// Report says what the answer has cost, as far as it can be told.
+func (m *Meter) Report(header http.Header, x Exchange) cost.Report {
+	if s := m.session; s != nil {
+		return cost.Report{Cost: s.sum, Found: s.reported, Whole: s.reported && s.sinceReport <= mostAfterReport, Avoidable: true, Session: true}
+	}
 	if d := m.decompressor; d != nil {
 		d.stop()
 		if d.err != nil && !errors.Is(d.err, io.EOF) && (m.events == nil || !m.events.ended) {
-			m.done, ended, m.problem = false, false, "the answer cannot be decompressed: "+d.err.Error()
+			m.done, x.Ended, m.problem = false, false, "the answer cannot be decompressed: "+d.err.Error()
 		}
 	}
 	m.readHeader(header)
-	var sum float64
-	for _, term := range m.terms {
-		sum += term
+	r, streamed := cost.Report{Cost: m.sum(), Found: m.found, Whole: x.Ended || m.done, Problem: m.problem}, isStream(header)
+	if r.Avoidable = !x.Failed && (!r.Whole || streamed || m.problem != ""); r.Avoidable {
+		r.Guess = m.guess(x.RequestBytes)
 	}
-	return cost.Report{Cost: int64(math.Ceil(sum)), Found: m.found, Whole: ended || m.done, Problem: m.problem}
+	r.Broken = !r.Whole && !x.Left && m.problem == ""
+	if m.source.LLM {
+		ranNoModel := x.Failed || x.Purpose == cost.Read && !streamed && (r.Whole || !m.begun) || x.Purpose == cost.Chore && !r.Avoidable
+		r.Free = x.Purpose == cost.Lookup || !r.Found && ranNoModel
+	}
+	return r
+}
+
+// guess takes a token to be four bytes of a prompt, and an event or three bytes of a stream's
+// text. An upload is no measure beyond the largest context of a model.
+func (m *Meter) guess(requestBytes int64) int64 {
+	const largestContext = 1_000_000
+	tokens := m.sum()
+	if !m.found {
+		tokens = min(requestBytes/4, largestContext)
+	}
+	if m.events != nil {
+		tokens += max(m.events.count, m.json.text/3)
+	}
+	return tokens
 }

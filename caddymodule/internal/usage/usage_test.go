@@ -69,10 +69,50 @@ func TestCostsAreFoundHoweverTheAnswerIsCutOrCompressed(t *testing.T) {
 				for part := range slices.Chunk(body, size) {
 					m.Scan(part)
 				}
-				if got, want := m.Report(nil, true), (cost.Report{Cost: max(c.want, 0), Found: c.want != none, Whole: true}); got != want {
+				if got, want := m.Report(nil, Exchange{Ended: true}), (cost.Report{Cost: max(c.want, 0), Found: c.want != none, Whole: true}); got != want {
 					t.Errorf("%q in %q by %d: %+v, want %+v", c.body, encoding, size, got, want)
 				}
 			}
+		}
+	}
+}
+
+func TestLLMTokensCountsEachVendorsTokensOnce(t *testing.T) {
+	for body, want := range map[string]int64{
+		`{"usage":{"prompt_tokens":20,"completion_tokens":10,"total_tokens":30,"prompt_tokens_details":{"cached_tokens":15}}}`: 30,
+		`{"object":"response","usage":{"input_tokens":20,"output_tokens":10,"total_tokens":30}}`:                               30,
+		`{"usage":{"input_tokens":4,"cache_creation_input_tokens":30000,"cache_read_input_tokens":150000,"output_tokens":20}}`: 180_024,
+		`{"usageMetadata":{"promptTokenCount":5,"thoughtsTokenCount":15,"candidatesTokenCount":10,"totalTokenCount":30}}`:      30,
+		// A gateway gives Anthropic's cache beside a total that includes it.
+		`{"usage":{"prompt_tokens":120,"completion_tokens":10,"total_tokens":130,"cache_read_input_tokens":100}}`:                                                                   130,
+		`{"message":{"usage":{"input_tokens":4,"cache_read_input_tokens":100,"output_tokens":1}}} {"usage":{"input_tokens":null,"cache_read_input_tokens":100,"output_tokens":20}}`: 124,
+	} {
+		m := meterFor(t, cost.LLMTokens, "application/json", "")
+		m.Scan([]byte(body))
+		if got := m.Report(nil, Exchange{Ended: true}); got.Cost != want || !got.Whole || got.Free {
+			t.Errorf("%s: %+v, want %d", body, got, want)
+		}
+	}
+}
+
+func TestMessagesAreFoundHoweverTheFramesAreCut(t *testing.T) {
+	long, longer := strings.Repeat("a", 300), strings.Repeat("b", 70_000)
+	// A ping comes between the two frames of the first message.
+	sent := "\x01\x02he" + "\x89\x01!" + "\x80\x03llo" + "\x81\x00" + "\x82\x7e\x01\x2c" + long + "\x81\x7f\x00\x00\x00\x00\x00\x01\x11\x70" + longer
+	for _, size := range []int{1, 3, 1000, len(sent)} {
+		var frames Frames
+		var got strings.Builder
+		for part := range slices.Chunk([]byte(sent), size) {
+			for len(part) > 0 {
+				taken, message, ended := frames.Next(part)
+				if got.Write(message); ended {
+					got.WriteByte('|')
+				}
+				part = part[taken:]
+			}
+		}
+		if got.String() != "hello||"+long+"|"+longer+"|" {
+			t.Errorf("by %d: %.40q", size, got.String())
 		}
 	}
 }
@@ -89,7 +129,7 @@ func TestMemoryDoesNotGrowWithTheAnswer(t *testing.T) {
 		}
 		m.Scan([]byte(around[1] + `"n":4}`))
 		runtime.ReadMemStats(&after)
-		if got, took := m.Report(nil, true), after.TotalAlloc-before.TotalAlloc; got.Cost != 4 || took > 64<<10 {
+		if got, took := m.Report(nil, Exchange{Ended: true}), after.TotalAlloc-before.TotalAlloc; got.Cost != 4 || took > 64<<10 {
 			t.Errorf("%s: %+v with %d bytes", around[0], got, took)
 		}
 	}
@@ -100,7 +140,7 @@ func FuzzScannerAgreesWithAParser(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body string) {
 		m := meterFor(t, "response_json:a.b.1", "", "")
 		m.Scan([]byte(body))
-		got, want := m.Report(nil, true), gjson.Get(body, "a.b.1")
+		got, want := m.Report(nil, Exchange{Ended: true}), gjson.Get(body, "a.b.1")
 		if gjson.Valid(body) && body[0] == '{' && want.Type == gjson.Number && want.Num >= 0 && want.Num < 1e9 && !got.Found {
 			t.Errorf("%v was not found", want)
 		}
@@ -128,7 +168,7 @@ func BenchmarkEvent(b *testing.B) {
 			for b.Loop() {
 				m.Scan(part)
 			}
-			m.Report(nil, true)
+			m.Report(nil, Exchange{Ended: true})
 		})
 	}
 }

@@ -3,6 +3,7 @@
 package calendar
 
 import (
+	"cmp"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -131,4 +132,9 @@ func (c *Calendar) offsetAt(at int64) (offset int64, rule Period) {
 		rule.End = end.UnixMicro()
 	}
 	return int64(seconds) * 1e6, rule
+}
+
+// Local returns an instant as the calendar's clocks show it.
+func (c *Calendar) Local(at int64) time.Time {
+	return time.UnixMicro(at).In(cmp.Or(c.zone, time.UTC))
 }

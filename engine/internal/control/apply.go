@@ -60,6 +60,7 @@ type overrideBuilder struct {
 	byPolicy map[string]*overrideBuilder
 	tiers    map[string]limit.Quota
 	keys     map[limit.Key]limit.Quota
+	grants   map[limit.Key][]grant
 }
 
 func (b *overrideBuilder) add(entry ledger.Entry) api.OverrideStatus {
@@ -82,6 +83,9 @@ func (b *overrideBuilder) add(entry ledger.Entry) api.OverrideStatus {
 }
 
 func (b *overrideBuilder) compile(o api.Override) error {
+	if o.Verb == api.VerbGrant {
+		return b.compileGrant(o)
+	}
 	if o.Verb == api.VerbSet || o.Verb == api.VerbMode {
 		return b.compileSettings(o)
 	}
@@ -136,11 +140,11 @@ func (b *overrideBuilder) compileSettings(o api.Override) error {
 }
 
 func (b *overrideBuilder) inForce() *InForce {
-	if len(b.banned)+len(b.exempt)+len(b.exemptKeys)+len(b.byPolicy)+len(b.tiers)+len(b.keys) == 0 {
+	if len(b.banned)+len(b.exempt)+len(b.exemptKeys)+len(b.byPolicy)+len(b.tiers)+len(b.keys)+len(b.grants) == 0 {
 		return nil
 	}
 	// Each entry has been parsed, so the sets compile.
-	in := &InForce{exemptKeys: b.exemptKeys, tiers: b.tiers, keys: b.keys, byPolicy: map[string]*InForce{}}
+	in := &InForce{exemptKeys: b.exemptKeys, tiers: b.tiers, keys: b.keys, grants: b.grants, byPolicy: map[string]*InForce{}}
 	for name, policy := range b.byPolicy {
 		if own := policy.inForce(); own != nil {
 			own.wider, in.byPolicy[name] = in, own

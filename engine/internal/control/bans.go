@@ -146,8 +146,10 @@ func (c *Control) Bans(r api.BanRequest) (api.BanList, error) {
 	}
 	page, total, rest := bans.Page(picked, after, cmp.Or(r.Limit, usualBansPerPage))
 	list := api.BanList{Bans: make([]api.Ban, len(page)), Total: total}
+	labelOf := c.labeler()
 	for i := range page {
 		list.Bans[i] = show(&page[i])
+		list.Bans[i].Label = labelOf(list.Bans[i].Policy, list.Bans[i].Client)
 	}
 	if rest > 0 {
 		list.Next = page[len(page)-1].Position().String()

@@ -18,6 +18,7 @@ type InForce struct {
 	wider    *InForce
 	tiers    map[string]limit.Quota
 	keys     map[limit.Key]limit.Quota
+	grants   map[limit.Key][]grant
 }
 
 // Bans reports whether an operator has banned the address.

@@ -84,6 +84,9 @@ func attributes(o api.Override) slog.Attr {
 		slog.String("tier", o.Tier), slog.String("key", o.Key),
 		slog.String("settings", o.Summary()), slog.String("reason", o.Reason), slog.String("node", o.Node),
 	}
+	if o.Verb == api.VerbGrant {
+		attributes = append(attributes, slog.String("grant", o.Grant.String()))
+	}
 	if !o.Expires.IsZero() {
 		attributes = append(attributes, slog.String("expires", o.Expires.Format(time.RFC3339)))
 	}

@@ -65,7 +65,7 @@ func (b *overrideBuilder) of(name string) *overrideBuilder {
 		b.byPolicy = map[string]*overrideBuilder{}
 	}
 	if b.byPolicy[name] == nil {
-		b.byPolicy[name] = &overrideBuilder{tiers: map[string]limit.Quota{}, keys: map[limit.Key]limit.Quota{}}
+		b.byPolicy[name] = &overrideBuilder{tiers: map[string]limit.Quota{}, keys: map[limit.Key]limit.Quota{}, grants: map[limit.Key][]grant{}}
 	}
 	return b.byPolicy[name]
 }

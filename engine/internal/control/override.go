@@ -74,16 +74,22 @@ func (c *Control) Set(r api.SetRequest) (api.OverrideStatus, error) {
 		return api.OverrideStatus{}, errors.New("there is nothing to set: give a rate such as 600/m, or another setting")
 	}
 	o := api.Override{Verb: api.VerbSet, Policy: r.Policy, Tier: r.Tier, Settings: r.Settings, Reason: r.Reason}
-	if r.Key != "" {
-		p, err := named(c.policies(), r.Policy)
-		if err == nil {
-			o.Key, err = p.showKey(r.Key)
-		}
-		if err != nil {
-			return api.OverrideStatus{}, err
-		}
+	if r.Key == "" {
+		return c.addOverride(o, r.For)
 	}
-	return c.addOverride(o, r.For)
+	p, err := named(c.policies(), r.Policy)
+	if err == nil {
+		o.Key, err = p.showKey(r.Key)
+	}
+	if err != nil {
+		return api.OverrideStatus{}, err
+	}
+	status, err := c.addOverride(o, r.For)
+	if err == nil {
+		p.catchUp()
+		status.Notes = p.notesOnUnseen(p.keysShownAs(o.Key), r.Key)
+	}
+	return status, err
 }
 
 // SetMode replaces a policy's mode.
@@ -107,7 +113,7 @@ func (c *Control) addOverride(o api.Override, lifetime setting.Duration) (api.Ov
 		return api.OverrideStatus{}, err
 	}
 	c.sync()
-	status := api.OverrideStatus{Override: o, State: api.StateActive, Replaced: replaced}
+	status := api.OverrideStatus{Override: o, State: api.StateActive, Replaced: replaced, Label: c.labeler()(o.Policy, o.Key+o.Target)}
 	notePending(&status, c.shared.ledger.Backlog())
 	return status, nil
 }
@@ -181,6 +187,9 @@ func (c *Control) Draft(name string, further api.Settings) (changes api.Settings
 // supersedes reports whether an older override has no more to say. Settings
 // that outlast this override stay, and come back when it expires.
 func supersedes(o api.Override, older api.Override) bool {
+	if o.Verb == api.VerbGrant || older.Verb == api.VerbGrant {
+		return false // grants add up, and outlast a change of the rate
+	}
 	if o.Target != "" {
 		return older.Verb == o.Verb && older.Target == o.Target && older.Policy == o.Policy
 	}
@@ -230,9 +239,11 @@ func (c *Control) Overrides() api.OverrideList {
 	current, _ := c.apply(time.Now())
 	book := c.shared.ledger
 	list := api.OverrideList{Overrides: append([]api.OverrideStatus{}, current.overrides...), Problems: book.Problems()}
-	backlog := book.Backlog()
+	backlog, labelOf := book.Backlog(), c.labeler()
 	for i := range list.Overrides {
-		notePending(&list.Overrides[i], backlog)
+		o := &list.Overrides[i]
+		notePending(o, backlog)
+		o.Label = labelOf(o.Policy, o.Key+o.Target)
 	}
 	return list
 }

@@ -54,6 +54,8 @@ type Facts struct {
 	Apart []*limit.Limiter
 	// ForgetLoad, if set, ends the minute in which a key's navigations are challenged.
 	ForgetLoad func(limit.Key)
+	// Account is nil for a policy that keeps no counts.
+	Account *Account
 	// Store is the name of the limiter's store, if it has one.
 	Store string
 }
@@ -63,11 +65,12 @@ type State struct {
 	Origin                string
 	Effective, Configured api.Settings
 	// Marks means that it tells the upstream of an objection, and serves.
-	Marks   bool
-	Trouble Trouble
-	Keys    *api.KeyUse
-	Load    *api.Load
-	Sites   []string
+	Marks        bool
+	Trouble      Trouble
+	Keys         *api.KeyUse
+	Load         *api.Load
+	Sites        []string
+	UnknownTiers []api.UnknownTier
 	// Refusals and WouldRefuse count objections by reason, from Since on.
 	Since                 int64
 	Refusals, WouldRefuse map[string]uint64

@@ -9,11 +9,13 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 )
 
-// The room of each kind of override. All five together fit in the 16 MiB that
+// The room of each kind of override. All six together fit in the 16 MiB that
 // every release reads.
 const (
 	overridesPerKind = 2000
-	bytesPerKind     = 2 << 20
+	// A business tops up more customers in a month than an operator handles incidents.
+	mostGrants   = 10_000
+	bytesPerKind = 2 << 20
 )
 
 // overrideKind groups the overrides that share a room, so that a script which
@@ -45,8 +47,11 @@ func makeRoom(current []api.OverrideStatus, replaced []string, o api.Override) (
 		}
 	}
 	switch {
-	case len(others) < overridesPerKind && size <= bytesPerKind:
+	case (len(others) < overridesPerKind || kind.verb == api.VerbGrant && len(others) < mostGrants) && size <= bytesPerKind:
 		return nil, nil
+	case kind.verb == api.VerbGrant:
+		return nil, fmt.Errorf("%w: the limit for running grants is %d, and %d MiB in all; have your authentication send larger rates to `rate_from`",
+			api.ErrTooManyOverrides, mostGrants, bytesPerKind>>20)
 	case kind.oneAddress:
 		return nil, fmt.Errorf("%w: the limit is %d bans of single addresses; ban their networks, remove some, or move them into a deny_file",
 			api.ErrTooManyOverrides, overridesPerKind)

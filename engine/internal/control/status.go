@@ -111,10 +111,25 @@ func (p policy) status(view overview, state *State) api.PolicyStatus {
 		Challenges: state.Challenges, UnderLoad: state.UnderLoad, Load: state.Load,
 		Counts: api.RecentCounts{Minute: periodOf(state.Seconds[:]), Quarter: periodOf(state.Minutes[history.Slots-15:]), Hour: periodOf(state.Minutes[:])},
 		Since:  clock.Wall(state.Since), Refusals: state.Refusals, WouldRefuse: state.WouldRefuse, Sites: state.Sites,
+		Usage: p.hasPeriods(), UnknownTiers: state.UnknownTiers,
 	}
 	s.Condition, s.Message = p.condition(view, state)
+	s.Message += describeUnknownTiers(s.UnknownTiers)
 	s.Fault = !slices.Contains([]api.Condition{api.ConditionEnforcing, api.ConditionLogOnly, api.ConditionOff, api.ConditionNoRoutes}, s.Condition)
 	return s
+}
+
+func describeUnknownTiers(unknown []api.UnknownTier) string {
+	if len(unknown) == 0 {
+		return ""
+	}
+	values := make([]string, len(unknown))
+	for i, u := range unknown {
+		if values[i] = fmt.Sprintf("%q", u.Value); u.Like != "" {
+			values[i] += fmt.Sprintf(" (did you mean %q?)", u.Like)
+		}
+	}
+	return " These tier values are unknown, and get the base rate: " + strings.Join(values, ", ") + "."
 }
 
 func (p policy) condition(view overview, state *State) (api.Condition, string) {

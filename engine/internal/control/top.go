@@ -50,6 +50,7 @@ func (c *Control) Top(name string, most int) (api.Top, error) {
 
 	slices.SortStableFunc(takers, func(a, b api.Taker) int { return cmp.Compare(b.Share, a.Share) })
 	top := api.Top{Clients: make([]api.TopClient, len(rows)), Takers: takers[:min(len(takers), most)]}
+	labelOf := c.labeler()
 	for i, r := range rows {
 		// The prefix is the hit's own: the summary outlives a change of config.
 		prefixes := key.Prefixes{V4: int(r.Bits), V6: int(r.Bits)}
@@ -57,6 +58,7 @@ func (c *Control) Top(name string, most int) (api.Top, error) {
 			Policy: r.policy, Client: prefixes.Show(r.Key), Blocked: r.Refusals, WouldBlock: r.Others, Crawler: r.Crawler,
 			Reason: c.host.ReasonName(r.Reason), FirstSeen: clock.Wall(r.First), LastSeen: clock.Wall(r.Time),
 		}
+		top.Clients[i].Label = labelOf(r.policy, top.Clients[i].Client)
 		if r.Address.IsValid() {
 			top.Clients[i].Address = r.Address.String()
 		}

@@ -109,6 +109,18 @@ func (l *Log[R]) restore(s *Storage) error {
 	return err
 }
 
+// Refresh reads the files that other processes have written since. It waits for [Patience] at most.
+func (l *Log[R]) Refresh() {
+	waitAtMost(Patience, func() {
+		l.saving.Lock()
+		defer l.saving.Unlock()
+		l.restoredIn = nil
+		if err := l.restore(l.place.Load().Storage); err != nil {
+			l.report(&l.saveErr, err)
+		}
+	})
+}
+
 // MoveTo is for a config that has become the running one.
 func (l *Log[R]) MoveTo(at *Place) { l.place.Store(at) }
 

@@ -185,6 +185,9 @@ func (b *Buckets) FollowWall(ahead time.Duration) {
 // time converts an event's time to the table's.
 func (b *Buckets) time(now int64) int64 { return now + b.skew.Load() }
 
+// WallMicros converts the time of an event to the Unix microseconds that place it in a period.
+func (b *Buckets) WallMicros(now int64) int64 { return b.time(micros(now)) }
+
 // claimSpare claims one of the places that a table of fixed windows has beyond
 // maxKeys. Only their keys are ever evicted, since forgetting a key would give
 // it a new month.

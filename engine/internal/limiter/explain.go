@@ -30,8 +30,14 @@ func (l *Limiter) Explain(q control.Question, terms *Terms, overridden bool, d *
 	answers := q.Answers(&l.Keys)
 	_, _, keyErr := l.Keys.Of(q.Address, answers)
 	next, s := l.dryRun(answers, terms, d, v)
-	v.Rule = l.Spell(terms, overridden, s.ownQuota)
+	v.Rule = l.spell(terms, overridden, &s)
 	option, attribute, missingRate := l.explainRate(answers, d, v)
+	if granted := l.Overrides().Granted(d.Bucket, d.Quota.Window, clock.Now()); granted > 0 {
+		v.Rule += fmt.Sprintf(", and %d granted", granted)
+	}
+	if d.Quota.Window == 0 && d.Charging&verdict.OnCalendar != 0 && v.Note == "" && d.Reason == verdict.ReasonNone {
+		v.Note = fmt.Sprintf("it has used %d in this period", d.Used)
+	}
 	missingKey := answers.Missing(l.Keys.Attributes()...)
 	switch {
 	case next == absent:
@@ -40,7 +46,7 @@ func (l *Limiter) Explain(q control.Question, terms *Terms, overridden bool, d *
 	case q.Request == nil && next == trapped:
 		v.Result, v.Needs, v.Note = api.VerdictUnknown, "a URL", "it is a trap, which refuses every request that gets to it: give --url"
 	case (keyErr != nil || l.IsZone) && missingKey != "" && len(q.Hashed) == 0:
-		v.Result, v.Rule, v.Needs, v.Note = api.VerdictUnknown, l.Spell(terms, overridden, limit.Quota{}), "a key", missingKey+", or --key <value>"
+		v.Result, v.Rule, v.Needs, v.Note = api.VerdictUnknown, l.Spell(terms, overridden), "a key", missingKey+", or --key <value>"
 	case d.Result == verdict.Exempt && !d.Keyed:
 		v.Rule = "uncounted: the request has no " + l.Keys.String()
 	case d.Result != verdict.Exempt && missingRate != "":
@@ -59,10 +65,7 @@ func (l *Limiter) Explain(q control.Question, terms *Terms, overridden bool, d *
 // that could change it was not given, it returns that, its option and how to give it.
 func (l *Limiter) explainRate(answers *control.Answers, d *verdict.Decision, v *api.Verdict) (option string, attribute *key.Attribute, howToGive string) {
 	if quota, ok := l.Overrides().QuotaOfKey(d.Bucket); ok && d.Keyed {
-		if v.Rule = "rate " + RateOf(quota).String(); quota.Window == 0 {
-			v.Rule = unlimited
-		}
-		v.Rule += " (override) for this key"
+		v.Rule = "rate " + spellQuota(quota) + " (override) for this key"
 		return "", nil, ""
 	}
 	if l.RateFrom != nil {
@@ -77,9 +80,10 @@ func (l *Limiter) explainRate(answers *control.Answers, d *verdict.Decision, v *
 	if l.TierBy != nil {
 		howToGive = answers.Missing(*l.TierBy)
 		// An attribute that cannot be read gives no quota either way.
-		configured, _, _ := l.tierQuota(EventOf(answers), nil, true)
-		if inForce, _, _ := l.tierQuota(EventOf(answers), l.Overrides(), true); inForce != configured {
-			tier := "tier " + RateOf(inForce).String()
+		value, _ := l.readTier(EventOf(answers), true)
+		configured, _ := l.tierQuota(value, nil)
+		if inForce, own := l.tierQuota(value, l.Overrides()); own && inForce != configured {
+			tier := "tier " + spellQuota(inForce)
 			v.Rule = strings.Replace(v.Rule, tier, tier+" (override)", 1)
 		}
 	}
@@ -101,6 +105,9 @@ func (l *Limiter) dryRun(answers *control.Answers, terms *Terms, d *verdict.Deci
 	if next != toCharge {
 		return next, s
 	}
+	if answers.Cost == 0 && l.costs != nil {
+		l.reserveTokens(Price{}, &charge)
+	}
 	if s.firstHalf {
 		charge.Cost += secondHalf(&charge)
 	}
@@ -117,19 +124,35 @@ func (l *Limiter) dryRun(answers *control.Answers, terms *Terms, d *verdict.Deci
 	return next, s
 }
 
-// Spell writes the limits as a Caddyfile does. own is the client's own quota, if it has one.
-func (l *Limiter) Spell(terms *Terms, overridden bool, own limit.Quota) string {
+func spellQuota(quota limit.Quota) string {
+	if quota.Window == 0 {
+		return unlimited
+	}
+	return RateOf(quota).String()
+}
+
+// Spell writes the limits of a client without a plan as a Caddyfile does.
+func (l *Limiter) Spell(terms *Terms, overridden bool) string {
+	return l.spell(terms, overridden, &step{})
+}
+
+// spell has the rate and the cap that a step has picked, if it has.
+func (l *Limiter) spell(terms *Terms, overridden bool, s *step) string {
 	var parts []string
 	switch base := RateOf(terms.Quota); {
-	case own.Window != 0 && RateOf(own) != base:
-		parts = append(parts, "tier "+RateOf(own).String())
+	case s.hasOwnQuota && RateOf(s.ownQuota) != base:
+		parts = append(parts, "tier "+spellQuota(s.ownQuota))
 	case base.Window != 0 && overridden:
 		parts = append(parts, api.Settings{Rate: base.String(), Burst: terms.Quota.Burst}.Summary()+" (override)")
 	case base.Window != 0:
 		parts = append(parts, api.Settings{Rate: base.String(), Burst: terms.Quota.Burst}.Summary())
 	}
-	if l.Concurrent > 0 {
-		parts = append(parts, fmt.Sprint("concurrent ", l.Concurrent))
+	slots := l.Concurrent
+	if l.TierBy != nil {
+		slots = cmp.Or(s.slots, l.baseSlots)
+	}
+	if slots > 0 {
+		parts = append(parts, fmt.Sprint("concurrent ", slots))
 	}
 	if l.turn != nil {
 		parts = append(parts, "wait "+setting.Duration(l.Wait).String())

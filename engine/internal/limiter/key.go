@@ -25,9 +25,9 @@ const (
 
 // warnings keep the mistakes that only events show from flooding the log.
 type warnings struct {
-	ofKey  atomic.Bool
-	misses atomic.Int64
-	ofRate throttle.Throttle
+	ofKey          atomic.Bool
+	misses         atomic.Int64
+	ofRate, ofTier throttle.Throttle
 }
 
 // mayWait reports whether the client decides how long reading its event takes.

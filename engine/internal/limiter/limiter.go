@@ -1,10 +1,11 @@
 // Package limiter takes an event through the limiters of one directive. Each stage has a file:
 //
 //	key.go     whose bucket it is
-//	rate.go    which rate applies
+//	rate.go    which rate applies; tier.go for a plan's
 //	blame.go   whether the client is banned, which count a browser's request draws on, and who earns a ban
 //	take.go    charging all limiters, or none
 //	wait.go    waiting for a turn, or for other requests to end
+//	bill.go    what is entered under the key's name, for `usage`
 //	settle.go  what is left to do once the answer is known; cost.go when it reports a cost
 //	success.go what a success forgives, and whom it makes known
 //
@@ -19,6 +20,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
+	"github.com/caddyguard/caddy-guard/engine/internal/billing"
 	"github.com/caddyguard/caddy-guard/engine/internal/calendar"
 	"github.com/caddyguard/caddy-guard/engine/internal/challenge"
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
@@ -52,6 +54,8 @@ type Rule struct {
 	// Distinct is nil without that option, and so is Ban.
 	Distinct *distinct.Values
 	Ban      *Ban
+	// Label is nil without that option.
+	Label *key.Attribute
 	// Headers is empty unless clients are told their quota.
 	Headers verdict.HeaderStyle
 
@@ -62,10 +66,11 @@ type Rule struct {
 	// KeepsWindows gives a key a count for each window that judges it.
 	KeepsWindows bool
 	// Calendar is nil for a rolling window.
-	Calendar   *calendar.Calendar
-	Persists   bool
-	MaxKeys    int
-	WhenFull   limit.WhenFull
+	Calendar *calendar.Calendar
+	Persists bool
+	MaxKeys  int
+	WhenFull limit.WhenFull
+	// Concurrent is the largest cap on events in flight, of the limiter and its tiers.
 	Concurrent int64
 	// Wait is zero if nobody waits for a turn.
 	Wait       time.Duration
@@ -94,6 +99,8 @@ type Host struct {
 	Leases    *pool.Leases
 	// Store is nil for counts in memory, as all are in a replay.
 	Store *redisstore.Store
+	// Rehearses is set in a replay, which bills nobody.
+	Rehearses bool
 	// Passes is open if the policy can ask for a pass.
 	Passes *passes.Desk
 	// Bans has a keeper if the rule has a ban. Only [Open] reads it.
@@ -119,7 +126,9 @@ type Limiter struct {
 	outcomes *waiting.Outcomes
 	saved    persist.Tables
 	// costs is set if some gate takes the cost from the answer.
-	costs *costStats
+	costs    *costStats
+	book     *billing.Kept
+	charging verdict.Charging
 	// readsSigns is set if it matters whether a page could have induced a request.
 	readsSigns bool
 	purpose    purpose
@@ -129,13 +138,16 @@ type Limiter struct {
 	Rule
 
 	// largestCost is the most that a directive charges in place of `cost`.
-	largestCost int64
-	keeper      *bans.Keeper
-	warnings    warnings
-	relapses    relapses
-	full        *shortages
-	crossings   *throttle.Throttle
-	keepers     []*redisstore.Keeper
+	largestCost  int64
+	keeper       *bans.Keeper
+	warnings     warnings
+	relapses     relapses
+	full         *shortages
+	crossings    *throttle.Throttle
+	keepers      []*redisstore.Keeper
+	unknownTiers unknownTiers
+	// periods is set on a calendar, and for labels.
+	periods *billing.Periods
 }
 
 // Open gives a rule its state. It takes over an earlier config's counts if their identity is the same.
@@ -161,6 +173,13 @@ func Open(rule Rule, host Host, terms *Terms) *Limiter {
 	l.openRecent()
 	l.openSaved()
 	l.openKeepers()
+	l.openBook(terms.Quota.Window)
+	if l.Counted != nil {
+		l.charging |= verdict.ByStatus
+	}
+	if l.Calendar != nil {
+		l.charging |= verdict.OnCalendar
+	}
 	if largest, _ := l.largestQuota(terms.Quota); l.Algorithm == limit.SlidingLog && l.StoreName == "" && largest/l.cost > limit.MaxLogEvents {
 		l.Policy.Log.Warn("the limit is more than an exact log remembers, so the table fills before a key reaches it: "+
 			"use a shorter window, or a limiter with another algorithm", "limit", largest, "remembered", limit.MaxLogEvents)
@@ -174,7 +193,7 @@ func (l *Limiter) SetTerms(terms *Terms) { l.terms.Store(terms) }
 // Attributes lists everything that the rule reads from an event.
 func (r *Rule) Attributes() []key.Attribute {
 	attributes := r.Keys.Attributes()
-	for _, attribute := range []*key.Attribute{r.TierBy, r.RateFrom} {
+	for _, attribute := range []*key.Attribute{r.TierBy, r.RateFrom, r.Label} {
 		if attribute != nil {
 			attributes = append(attributes, *attribute)
 		}

@@ -27,7 +27,7 @@ const (
 	DefaultWindow = "the default window"
 )
 
-const unlimited = "unlimited"
+const unlimited = api.Unlimited
 
 // Rates say how a limiter reads a rate, and which events have one of their own.
 type Rates struct {
@@ -37,6 +37,11 @@ type Rates struct {
 	// TierBy and RateFrom are nil without their options.
 	TierBy, RateFrom *key.Attribute
 	tiers            map[string]limit.Quota
+	// tierSlots has the tiers with a `concurrent` of their own, and baseSlots is that of the others.
+	tierSlots map[string]int64
+	baseSlots int64
+	// namesPlans means that the tier's values may be shown, as they are neither secrets nor keys.
+	namesPlans bool
 }
 
 // RateOf is a quota without its burst.
@@ -53,8 +58,12 @@ func (r *Rates) Quota(rate setting.Rate, burst int64) limit.Quota {
 	return quota
 }
 
-// CheckWindow refuses a rate per week or month for an algorithm that has no calendar.
+// CheckWindow refuses a rate that only a calendar can have, for an algorithm that has none.
 func CheckWindow(rate setting.Rate, algorithm string) error {
+	if rate.Events > limit.MaxEvents && algorithm != FixedWindow && !calendar.IsNamed(rate.Window) {
+		return setting.Problem("rate", fmt.Sprintf("%s is past the limit of a billion events in a rolling window: "+
+			"use a shorter window, or a rate_limit with `algorithm fixed_window`, which takes a trillion", rate))
+	}
 	if !calendar.IsNamed(rate.Window) || algorithm == FixedWindow {
 		return nil
 	}
@@ -88,57 +97,6 @@ func (r *Rates) ReadRateFrom(text string) error {
 	}
 	r.RateFrom = &attribute
 	return nil
-}
-
-// ReadTiers reads the option `tier`.
-func (r *Rates) ReadTiers(by string, rates map[string]string, bursts map[string]int64, maxBody int64) error {
-	if strings.Contains(by, "|") {
-		return setting.Problem("tier", "it takes one attribute and no alternatives: combine them into one placeholder with Caddy's map")
-	}
-	attribute, err := key.ParseAttribute(by, maxBody)
-	if err != nil {
-		return setting.BadValue("tier", by, err)
-	}
-	if len(rates) == 0 {
-		return setting.Problem("tier", "no value has a rate: open a block with lines such as `pro 600/m` and `enterprise unlimited`")
-	}
-	for _, value := range slices.Sorted(maps.Keys(bursts)) {
-		if rate := rates[value]; rate == "" || rate == unlimited || r.Written != TokenBucket {
-			return setting.BadValue("tier", value, fmt.Errorf("the burst of %q needs a rate for that value and a token bucket: add them, or remove it", value))
-		}
-		if err := setting.Between("tier", bursts[value], 1, limit.MaxEvents); err != nil {
-			return err
-		}
-	}
-	r.TierBy, r.tiers = &attribute, map[string]limit.Quota{}
-	for _, value := range slices.Sorted(maps.Keys(rates)) {
-		quota, quotaErr := r.parseQuota(rates[value], bursts[value])
-		spelled, err := tierValue(&attribute, value)
-		if _, repeated := r.tiers[spelled]; err == nil && repeated {
-			err = fmt.Errorf("%q is the same value as another here: keep one of them", value)
-		}
-		if err = cmp.Or(quotaErr, err); err != nil {
-			return setting.BadValue("tier", value, err)
-		}
-		r.tiers[spelled] = quota
-	}
-	return nil
-}
-
-// tierValue spells a written value as events will, and refuses one that no event has.
-func tierValue(a *key.Attribute, value string) (string, error) {
-	switch {
-	case a.Kind == key.AttributeClientIP:
-		if address := key.ParseAddress(value); address.IsValid() {
-			return address.String(), nil
-		}
-		return "", fmt.Errorf("%q is not one address: for a network, `exempt` it here and give it a limiter with Caddy's client_ip matcher", value)
-	case a.Kind == key.AttributeMethod:
-		return strings.ToUpper(value), nil
-	case strings.Contains(value, "*") && (a.Kind == key.AttributePath || a.Kind == key.AttributeHost || a.Kind == key.AttributeSNI):
-		return "", fmt.Errorf("a tier's value is compared whole, so %q is not a pattern: give it a limiter with a matcher", value)
-	}
-	return key.Normalize(a, value), nil
 }
 
 // largestQuota is the most that any rate of the limiter admits at once, and
@@ -183,22 +141,45 @@ func (l *Limiter) QuotaFor(tier string, changes api.Settings) (spelled string, q
 	return spelled, quota, err
 }
 
-// ownQuota picks an event's rate: that set for its key, that which it brings, or
-// its tier's. It reports false for an event that gets the base rate.
-func (l *Limiter) ownQuota(ev *verdict.Event, bucket limit.Key, overrides *control.InForce, dryRun bool) (quota limit.Quota, own bool, err error) {
-	if quota, own = overrides.QuotaOfKey(bucket); own {
-		return quota, true, nil
-	}
+// readPlan picks an event's own rate, if it has one: that set for its key, that which it
+// brings, or its tier's. It also picks its cap on events in flight.
+func (l *Limiter) readPlan(ev *verdict.Event, bucket limit.Key, overrides *control.InForce, dryRun bool, s *step) error {
+	s.ownQuota, s.hasOwnQuota = overrides.QuotaOfKey(bucket)
 	if recorded, ok := ev.Attributes.(*replay.Recorded); ok {
-		return recorded.Quota, recorded.OwnQuota, nil
+		if !s.hasOwnQuota {
+			s.ownQuota, s.hasOwnQuota = recorded.Quota, recorded.OwnQuota
+		}
+		return nil
 	}
-	if l.RateFrom != nil {
-		quota, own = l.broughtQuota(ev, dryRun)
+	if !s.hasOwnQuota && l.RateFrom != nil {
+		s.ownQuota, s.hasOwnQuota = l.broughtQuota(ev, dryRun)
 	}
-	if !own && l.TierBy != nil {
-		return l.tierQuota(ev, overrides, dryRun)
+	if l.TierBy == nil || s.hasOwnQuota && len(l.tierSlots) == 0 {
+		return nil
 	}
-	return quota, own, nil
+	value, err := l.readTier(ev, dryRun)
+	s.slots = l.slotsOf(value)
+	if !s.hasOwnQuota {
+		s.ownQuota, s.hasOwnQuota = l.tierQuota(value, overrides)
+	}
+	if !s.hasOwnQuota && l.namesPlans && !dryRun && l.tierSlots[value] == 0 {
+		l.noteUnknownTier(ev.Time, value)
+	}
+	return err
+}
+
+// fitToPlan adapts a charge to a tier's own cap, and has a calendar count an unlimited
+// plan. Such an event is over no quota, so neither a full table nor a store refuses it for one.
+func (l *Limiter) fitToPlan(s *step, charge *limit.Charge) {
+	core := *charge.Limiter
+	core.Concurrent, charge.Limiter = s.slots, &core
+	if charge.Quota.Window != 0 || l.Calendar == nil {
+		return
+	}
+	charge.Quota, core.Ban, core.WhenFull = limit.Quota{Events: limit.Unlimited, Window: l.periods.Window}, 0, limit.Evict
+	if s.slots == 0 {
+		core.OnStoreError = limit.FailLocal
+	}
 }
 
 func (l *Limiter) broughtQuota(ev *verdict.Event, dryRun bool) (quota limit.Quota, ok bool) {
@@ -216,21 +197,4 @@ func (l *Limiter) broughtQuota(ev *verdict.Event, dryRun bool) (quota limit.Quot
 		l.Policy.Log.Warn("rate_from has a malformed value, so it is ignored", "attribute", l.RateFrom.String(), "error", err.Error())
 	}
 	return quota, err == nil
-}
-
-func (l *Limiter) tierQuota(ev *verdict.Event, overrides *control.InForce, dryRun bool) (quota limit.Quota, own bool, err error) {
-	var value string
-	if l.TierBy.Kind == key.AttributeClientIP {
-		value = ev.Client.String()
-	} else if value, err = ev.Read(l.TierBy); errors.Is(err, key.ErrUnknownPlaceholder) {
-		if !dryRun {
-			l.warnOfPlaceholder(l.TierBy)
-		}
-		return quota, false, nil
-	}
-	value = key.Normalize(l.TierBy, value)
-	if quota, own = overrides.QuotaOfTier(value); !own {
-		quota, own = l.tiers[value]
-	}
-	return quota, own, err
 }

@@ -44,6 +44,9 @@ func (g *Group) remember(ev *verdict.Event, arrived int64, decisions verdict.Dec
 		}
 		var entry recent.Entry
 		entry.Time, entry.Client, entry.Cost = ev.Time, ev.Client, g.Price.upFront()
+		if l.costs != nil {
+			entry.Cost = d.Cost
+		}
 		entry.Key, entry.Keyed, entry.Value = d.Bucket, d.Keyed, s.value
 		entry.Quota, entry.OwnQuota, entry.Signs = s.ownQuota, s.hasOwnQuota, s.signs
 		for j := range decisions {
@@ -109,6 +112,9 @@ func (l *Limiter) Draft(live *Limiter, g *Group, keysRecorded bool, decide func(
 func (l *Limiter) ReplayNotes() (notes []string) {
 	if l.costs != nil {
 		notes = append(notes, "A request that was over the limit at the time pays the estimate, since its answer was not read.")
+	}
+	if len(l.tierSlots) > 0 {
+		notes = append(notes, "A request's tier is not kept, so each is given the largest `concurrent` of any tier.")
 	}
 	if l.Policy.MarksRequests() {
 		notes = append(notes, "Its action is count, so the requests that it would block are marked and served.")

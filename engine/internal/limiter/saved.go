@@ -48,5 +48,8 @@ func (l *Limiter) unsaved(now int64) string {
 		return fmt.Sprintf("The limiter has more keys than its max_keys (%d). The store counts all of them, but this node has no copy of some, "+
 			"and could not put them back if the store lost them. Unless this is a flood, raise max_keys.", l.MaxKeys)
 	}
+	if l.saved.Problem() == "" && l.book != nil && l.book.Problem() != "" {
+		return "The " + l.book.Problem() + "."
+	}
 	return l.saved.Problem()
 }

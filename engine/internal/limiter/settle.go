@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/netip"
@@ -31,6 +32,7 @@ type Hold struct {
 	following replay.Following
 	metered   []meteredCharge
 	attempts  []attempt
+	bills     []bill
 }
 
 type heldCharge struct {
@@ -41,6 +43,8 @@ type heldCharge struct {
 	refunded bool
 	// onlyCounts is set for the action "count".
 	onlyCounts bool
+	// waived means that the status has left the event without a cost.
+	waived bool
 	// spentLate means that Remaining and Reset are those of after the status.
 	spentLate bool
 	// forgivesMissing means that the statuses 404 and 410 do not count for this event.
@@ -58,7 +62,7 @@ type heldCharge struct {
 func (t taking) keep(hold *Hold, s *step, reserved *reservation) *Hold {
 	l, charge := s.limiter, &t.charges[s.charge]
 	source := l.costSource(t.group.Price)
-	metered := source != nil && charge.Spent
+	metered := source != nil && (charge.Spent || l.Calendar != nil)
 	awaits := l.Counted != nil && (charge.Spent || limit.Defers(t.charges, charge))
 	maySucceed := l.Successes.matter() && (awaits || charge.Spent)
 	if !metered && !awaits && !maySucceed && !charge.Holding {
@@ -71,7 +75,10 @@ func (t taking) keep(hold *Hold, s *step, reserved *reservation) *Hold {
 		hold.attempts = append(hold.attempts, l.attemptOf(t.ev, s, charge))
 	}
 	if metered {
-		hold.metered = append(hold.metered, meteredCharge{Charge: *charge, limiter: l, source: source, offence: l.offence(t.ev, s, charge), open: true})
+		hold.metered = append(hold.metered, meteredCharge{
+			Charge: *charge, limiter: l, source: source, offence: l.offence(t.ev, s, charge), open: true,
+			reserved: charge.Cost, estimate: cmp.Or(t.group.Price.estimate, l.Price.estimate),
+		})
 	}
 	held := heldCharge{Charge: *charge, policy: l.Policy.Name(), awaiting: l, onlyCounts: l.Policy.MarksRequests()}
 	if awaits {
@@ -104,7 +111,7 @@ func (h *Hold) CapsConcurrency() bool {
 
 // AwaitsStatus reports whether [Hold.Settle] has anything to do.
 func (h *Hold) AwaitsStatus() bool {
-	return h != nil && (h.following.AwaitsStatus() || h.attempts != nil || slices.ContainsFunc(h.charges, func(c heldCharge) bool { return c.awaiting != nil }))
+	return h != nil && (h.following.AwaitsStatus() || h.attempts != nil || h.bills != nil || slices.ContainsFunc(h.charges, func(c heldCharge) bool { return c.awaiting != nil }))
 }
 
 // Settle counts the event in the limiters that count this status, and refunds what
@@ -128,6 +135,12 @@ func (h *Hold) settle(status int, now int64, refund bool) {
 		return
 	}
 	h.following.Answered(now, status, !refund)
+	h.settleBills(status, refund)
+	for i := range h.metered {
+		if m := &h.metered[i]; !m.statusKnown {
+			m.statusKnown, m.open = true, m.open && (!refund || m.limiter.counts(status))
+		}
+	}
 	for i := range h.charges {
 		if held := &h.charges[i]; held.awaiting != nil {
 			held.settle(&verdict.Event{Client: h.client, Time: now}, status, refund)
@@ -141,11 +154,19 @@ func (h *Hold) settle(status int, now int64, refund bool) {
 	h.attempts = nil
 }
 
+// counts reports whether `count_status` takes in a status. Where the answer has the
+// cost, opening a WebSocket is a success like 200, or its session would be free.
+func (l *Limiter) counts(status int) bool {
+	return l.Counted == nil || l.Counted.Has(status) || status == http.StatusSwitchingProtocols && l.costs != nil && l.Counted.Has(http.StatusOK)
+}
+
 func (c *heldCharge) settle(ev *verdict.Event, status int, refund bool) {
 	l := c.awaiting
 	defer l.contain()
 	forgiven := c.forgivesMissing && (status == http.StatusNotFound || status == http.StatusGone)
-	switch counts := l.Counted.Has(status) && !forgiven; {
+	counts := l.counts(status) && !forgiven
+	c.waived = !counts && (refund || !c.Spent)
+	switch {
 	case counts && !c.Spent:
 		c.spendLate(ev)
 	case !counts && c.Spent && refund:
@@ -171,7 +192,7 @@ func (c *heldCharge) spendLate(ev *verdict.Event) {
 	spent := limit.Spend(ev.Time, &c.Charge)
 	l.reportLate(ev, c.offence, &spent)
 	if spent.Spent {
-		c.Remaining, c.Reset, c.spentLate = spent.Remaining, spent.Reset, true
+		c.Remaining, c.Excess, c.Reset, c.spentLate = spent.Remaining, spent.Excess, spent.Reset, true
 	}
 }
 
@@ -207,12 +228,43 @@ func (h *Hold) UpdateQuota(d *verdict.Decision) {
 	}
 }
 
+// Settled returns the Cost and Used of one of the event's decisions, as settling has changed them so far.
+func (h *Hold) Settled(d *verdict.Decision) (cost, used int64) {
+	if h == nil {
+		return d.Cost, d.Used
+	}
+	for i := range h.charges {
+		switch held := &h.charges[i]; {
+		case held.policy != d.Policy.Name() || held.Key != d.Bucket:
+		case held.refunded:
+			return 0, max(d.Used-d.Cost, 0)
+		case held.waived:
+			return 0, d.Used
+		case held.spentLate:
+			return held.Cost, usedBy(&held.Charge)
+		}
+	}
+	for i := range h.metered {
+		switch m := &h.metered[i]; {
+		case !m.corrected || m.limiter.Policy != d.Policy || m.Key != d.Bucket:
+		case m.Spent:
+			return m.Cost, usedBy(&m.Charge)
+		default:
+			return m.Cost, d.Used
+		}
+	}
+	return d.Cost, d.Used
+}
+
 // Release frees the event's slots. A second call has no effect.
 func (h *Hold) Release() {
 	if h == nil {
 		return
 	}
 	h.following.Ended()
+	for i := range h.bills {
+		h.bills[i].close(h.bills[i].Cost)
+	}
 	for i := range h.charges {
 		held := &h.charges[i]
 		limit.Release(&held.Charge)

@@ -13,6 +13,7 @@ import (
 // Describe fills in what incident control needs to know of a limiter.
 func (l *Limiter) Describe(facts *control.Facts) {
 	facts.Keys, facts.Limiter, facts.Apart, facts.Store = &l.Keys, l.main, l.countsApart(), l.StoreName
+	facts.Account = l.account()
 	if l.load != nil {
 		facts.ForgetLoad = l.load.Forget
 	}

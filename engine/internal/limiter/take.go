@@ -39,6 +39,8 @@ type step struct {
 	// ownQuota takes the place of the base rate, as a tier does, if hasOwnQuota is set.
 	hasOwnQuota bool
 	ownQuota    limit.Quota
+	// slots caps the key's events in flight, unless it is zero.
+	slots int64
 	// value is what the option `distinct` has read.
 	value limit.Key
 }
@@ -77,20 +79,22 @@ func (l *Limiter) prepareFor(
 	ev *verdict.Event, bucket limit.Key, terms *Terms, overrides *control.InForce, cost int64, dryRun bool, s *step, d *verdict.Decision, charge *limit.Charge,
 ) preparation {
 	quota := terms.Quota
+	s.slots = l.Concurrent
 	if l.TierBy != nil || l.RateFrom != nil || overrides != nil {
-		var err error
-		if s.ownQuota, s.hasOwnQuota, err = l.ownQuota(ev, bucket, overrides, dryRun); err != nil {
+		if err := l.readPlan(ev, bucket, overrides, dryRun, s); err != nil {
 			return l.settleUnread(err, terms.Mode, d)
 		} else if s.hasOwnQuota {
 			quota = s.ownQuota
 		}
+		quota.Events += overrides.Granted(bucket, quota.Window, ev.Time)
 	}
 	d.Bucket, d.Keyed = bucket, true
 	if overrides.ExemptsKey(bucket) {
 		d.Result = verdict.Exempt
 		return settled
 	}
-	if quota.Window == 0 && l.Concurrent == 0 {
+	limited := quota.Window != 0 || s.slots != 0
+	if !limited && l.Calendar == nil {
 		return settled
 	}
 	// A limiter that only logs stays out of sight.
@@ -107,12 +111,15 @@ func (l *Limiter) prepareFor(
 			return next
 		}
 	}
-	if l.Distinct != nil && quota.Window != 0 {
+	if s.slots != l.Concurrent || quota.Window == 0 && l.Calendar != nil {
+		l.fitToPlan(s, charge)
+	}
+	if l.Distinct != nil && charge.Quota.Window != 0 {
 		if err := l.readValue(ev, dryRun, s, charge); err != nil {
 			return l.settleUnread(err, terms.Mode, d)
 		}
 	}
-	if l.load != nil {
+	if l.load != nil && limited {
 		return l.divert(ev, terms.Mode, dryRun, d, charge)
 	}
 	return toCharge
@@ -178,12 +185,15 @@ func (g *Group) take(
 		case next == absent, next == toCharge && early && l.outcomes != nil:
 			decisions, steps = decisions[:last], steps[:last]
 		case next == toCharge:
+			if l.costs != nil {
+				l.reserveTokens(g.Price, charge)
+			}
 			s.charge, plain = lastCharge, plain && !s.firstHalf && l.isPlain()
 			continue
 		case d.Refused:
 			// It was refused without a charge, so no limiter gets to judge or spend.
 			decisions[0], steps[0] = *d, *s
-			return decisions[:1], g.remember(ev, arrived, decisions[:1], steps[:1], nil)
+			return decisions[:1], g.keepRecords(ev, arrived, decisions[:1], steps[:1], nil)
 		}
 		charges = charges[:lastCharge]
 	}
@@ -202,7 +212,18 @@ func (g *Group) take(
 			}
 		}
 	}
-	return decisions, g.remember(ev, arrived, decisions, steps, hold)
+	return decisions, g.keepRecords(ev, arrived, decisions, steps, hold)
+}
+
+// keepRecords bills a decided event and remembers it for a replay. Either may give it a hold.
+func (g *Group) keepRecords(ev *verdict.Event, arrived int64, decisions verdict.Decisions, steps []step, hold *Hold) *Hold {
+	for i := range steps {
+		if steps[i].limiter.book != nil {
+			hold = g.bill(ev, decisions, steps, hold)
+			break
+		}
+	}
+	return g.remember(ev, arrived, decisions, steps, hold)
 }
 
 // isPlain reports a limiter whose charges neither wait nor leave anything to do.
@@ -305,12 +326,18 @@ var verdictReasons = [...]verdict.Reason{
 // conclude turns a charge that was taken, or peeked at, into the decision.
 func (l *Limiter) conclude(charge *limit.Charge, d *verdict.Decision) {
 	d.Pending = charge.Receipt.Pending
+	if charge.Quota.Window != 0 {
+		d.Cost, d.Charging = charge.Cost, l.charging
+	}
 	if charge.FailedOpen {
 		d.Result, d.Reason = verdict.FailOpen, verdict.ReasonStoreDown
 		return
 	}
 	if charge.Verdict != limit.StoreDown && !charge.Unjudged {
-		d.Quota = verdict.Quota{Limit: charge.Quota.Events, Window: charge.Quota.Window, Remaining: charge.Remaining, Reset: charge.Reset}
+		d.Used = usedBy(charge)
+		if charge.Quota.Events != limit.Unlimited {
+			d.Quota = verdict.Quota{Limit: charge.Quota.Events, Window: charge.Quota.Window, Remaining: charge.Remaining, Reset: charge.Reset}
+		}
 	}
 	if charge.Verdict != limit.Within {
 		mode := api.ModeEnforce
@@ -354,7 +381,7 @@ func (l *Limiter) Peek(ev *verdict.Event) verdict.Decision {
 		_ = limit.Peek(ev.Time, &charge) // the verdict is then that of on_store_error
 		l.conclude(&charge, &full)
 	}
-	d := verdict.Decision{Policy: l.Policy, Result: verdict.Exempt, Quota: full.Quota, Headers: full.Headers}
+	d := verdict.Decision{Policy: l.Policy, Result: verdict.Exempt, Quota: full.Quota, Headers: full.Headers, Used: full.Used, Charging: full.Charging}
 	if d.Quota.Window == 0 && full.Reason != verdict.ReasonNone {
 		d.Result = verdict.FailOpen
 	}

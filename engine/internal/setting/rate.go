@@ -3,12 +3,10 @@ package setting
 import (
 	"fmt"
 	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/calendar"
-	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
 // The shortest and the longest window of a rate.
@@ -27,7 +25,7 @@ type Rate struct {
 
 var (
 	// rateLike matches what is meant as a rate, spelled right or not.
-	rateLike = regexp.MustCompile(`(?i)^-?[\d.,_]+(k?\s*(r|req|reqs|requests)?\s*/.*|(r|rp|r?p?[smhd])?)$`)
+	rateLike = regexp.MustCompile(`(?i)^-?[\d.,_]+([kmgbt]?\s*(r|req|reqs|requests)?\s*/.*|(r|rp|r?p?[smhd])?)$`)
 	// spelledUnits are the windows that other tools accept.
 	spelledUnits = map[string]string{
 		"sec": "s", "second": "s", "min": "m", "minute": "m", "hr": "h", "hour": "h", "day": "d",
@@ -39,26 +37,27 @@ var (
 // LooksLikeRate tells a rate, even a misspelled one, from a policy's name.
 func LooksLikeRate(text string) bool { return rateLike.MatchString(text) }
 
-// ParseRate reads "<n>/<window>".
+// ParseRate reads "<n>/<window>". Only a calendar takes more than a billion, which its limiter checks.
 func ParseRate(text string) (Rate, error) {
 	const form = "write <n>/<window>, such as 20/s, 600/m, 1000/h, 50/d, 1000/month or 5/15m"
 	count, window, hasWindow := strings.Cut(text, "/")
-	events, err := strconv.ParseUint(count, 10, 63)
+	events, err := ParseCount(count)
 	digits := count[:len(count)-len(strings.TrimLeft(count, "0123456789"))]
 	switch {
 	case !hasWindow && digits != "":
+		if err == nil {
+			digits = count
+		}
 		return Rate{}, fmt.Errorf("rate %q has no window: write it as %s/s, %[2]s/m or %[2]s/h", text, digits)
 	case err != nil && digits != "" && count == digits+"r":
 		return Rate{}, fmt.Errorf("rate %q is in nginx's spelling: write %s/%s", text, digits, window)
-	case err != nil && digits != count:
-		return Rate{}, fmt.Errorf("rate %q does not start with a whole number: %s", text, form)
-	case err != nil && digits == "":
+	case count == "":
 		return Rate{}, fmt.Errorf("rate %q has no number: %s", text, form)
-	case err != nil || events > limit.MaxEvents:
-		return Rate{}, fmt.Errorf("rate %q is past the limit of %d events a window: use a shorter window", text, limit.MaxEvents)
+	case err != nil:
+		return Rate{}, fmt.Errorf("rate %q: %w", text, err)
 	}
 	if length, ok := namedWindows[window]; ok {
-		return Rate{int64(events), length}, nil
+		return Rate{events, length}, nil
 	}
 	if symbol, ok := spelledUnits[strings.TrimSuffix(strings.ToLower(window), "s")]; ok {
 		return Rate{}, fmt.Errorf("rate %q has an unknown unit: write %s/%s", text, count, symbol)
@@ -73,7 +72,7 @@ func ParseRate(text string) (Rate, error) {
 	if time.Duration(length) < MinWindow || time.Duration(length) > MaxWindow {
 		return Rate{}, fmt.Errorf("rate %q has a window outside the limits of 1s to 31d: scale the number to a window within them", text)
 	}
-	return Rate{int64(events), time.Duration(length)}, nil
+	return Rate{events, time.Duration(length)}, nil
 }
 
 // String is the form that [ParseRate] reads.

@@ -32,6 +32,16 @@ type Quota struct {
 	Reset     time.Duration
 }
 
+// Charging has flags for the ways in which a limiter's charge is more than a count. The larger matters more to a bill.
+type Charging uint8
+
+// The flags.
+const (
+	ByStatus Charging = 1 << iota
+	OnCalendar
+	FromAnswer
+)
+
 // Decision is one policy's answer to one event. It keeps apart what the policy
 // thinks and what happens: Reason is its objection, Result is what the mode and
 // the action made of that, and Refused is all that a transport has to obey. In
@@ -50,6 +60,8 @@ type Decision struct {
 	Keyed bool
 	// Pending is set in log_only for a wait that has yet to end. The decision is counted then.
 	Pending bool
+	// Charging is set by a limiter that has a rate for the event, or meters it.
+	Charging Charging
 	// Location is set by a geo_acl.
 	Location geo.Location
 	// Crawler is who the client claims to be. A bot_acl sets it, and beside one any objection does.
@@ -61,6 +73,10 @@ type Decision struct {
 	// Headers is the style in which the client is to be told of Quota, or empty if it is not.
 	Headers HeaderStyle
 	Bucket  limit.Key
+	// Cost is what the event spends if it is served, and Used what its key then has in use.
+	Cost, Used int64
+	// Label is the plain name of the key, for a limiter with that option.
+	Label string
 }
 
 // Object applies the policy's mode and action to its objection. Every refusal

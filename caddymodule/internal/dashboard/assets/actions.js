@@ -16,7 +16,7 @@ export const modes = {
 export const outcomeOf = (override, success) => (override.message ? `${success} ${sentence(override.message)}` : success);
 
 // Whose rate an override sets, if it is not the whole policy's.
-export const confinedTo = ({ tier, key }) => (tier ? `for the tier ${visible(tier)}` : key && `for ${shortKey(key)}`);
+export const confinedTo = ({ tier, key, label }) => (tier ? `for the tier ${visible(tier)}` : key && `for ${label ? visible(label) : shortKey(key)}`);
 
 export const subjectOf = (o) => [o.verb, shortKey(o.target ?? o.policy ?? o.id), o.target && o.policy && `in ${o.policy}`, confinedTo(o)].filter(Boolean).join(" ");
 

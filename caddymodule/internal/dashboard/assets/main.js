@@ -14,6 +14,7 @@ import { showOverrides } from "./overrides.js";
 import { selectedName } from "./parts.js";
 import { listQuery, showPolicies } from "./policies.js";
 import { showSummary } from "./summary.js";
+import { showUsage } from "./usage.js";
 
 const pollInterval = 2000;
 const longestPause = 10000;
@@ -63,6 +64,7 @@ function show({ name, query, status, overrides, clients, policy, history }) {
   showChart(history, since);
   showTop(clients, name, status.time);
   showBans(status, name, policy);
+  showUsage(policy);
   showEditor(policy, overrides);
   showOverrides(overrides, status, name);
   showHealth(status);

@@ -2,7 +2,7 @@
 
 import { confinedTo, confirmRemoval, subjectOf } from "./actions.js";
 import { byId, el, render } from "./dom.js";
-import { between, limit, plural, sentence, shortKey, visible } from "./format.js";
+import { between, count, limit, plural, sentence, shortKey, visible } from "./format.js";
 import { Pager, action, badge, empty, notice, policyLink, table } from "./parts.js";
 
 const stateTones = { active: "good", pending: "warn", invalid: "bad" };
@@ -20,6 +20,8 @@ const rateOf = (settings) => (confinedTo(settings) && parseInt(settings.rate, 10
 
 export const settingsOf = (settings) => [
   confinedTo(settings),
+  settings.grant && `${count(parseInt(settings.grant, 10))} more`,
+  settings.target && settings.label && visible(settings.label),
   settings.mode,
   settings.rate ? rateOf(settings) : settings.burst && `burst ${settings.burst}`,
   settings.deny_cidr && plural(settings.deny_cidr.length, "denied network"),

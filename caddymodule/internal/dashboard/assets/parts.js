@@ -30,8 +30,10 @@ export const policyLink = (name) => el("a", { href: policyHref(name) }, name);
 // A button in a row. Its label names the row's subject for a screen reader.
 export const action = (verb, subject, onclick) => el("button", { class: "small", "data-key": verb, "aria-label": `${verb} ${subject}`, onclick }, verb);
 
-export const clientCell = ({ client, address }) =>
-  (isHashed(client) ? [el("span", { title: client }, shortKey(client)), address && el("small", {}, `from ${address}`)] : client);
+export const clientCell = ({ client, label, address }) => [
+  label && el("div", {}, visible(label)),
+  isHashed(client) ? [el("span", { title: client }, shortKey(client)), address && el("small", {}, `from ${address}`)] : client,
+];
 
 export const more = (left, onclick) => left > 0 && el("button", { class: "link more", onclick }, `Show more (${count(left)} left)`);
 
