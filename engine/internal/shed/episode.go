@@ -95,14 +95,23 @@ func (s *Shedder) join(r *Request, now int64) group {
 		a := e.line.open(trusted, r.Client)
 		a.asked += r.yardstick.cost()
 		a.requests++
-		if !e.floods(a, usualShare, now) {
+		if e.floods(a, usualShare, now) {
+			e.barred.put(r.Client, now+barredFor)
+		} else if !e.crowdsOut(a.parent.parent, r.yardstick.cost()) {
 			return trusted
 		}
-		e.barred.put(r.Client, now+barredFor)
 		g = returning
 	}
 	e.seen.put(r.Client, struct{}{})
 	return g
+}
+
+// crowdsOut reports whether the trusted leave others little room, and this network is much of that. A crawler
+// can make regulars of so many addresses that none of them floods. Its further requests then rank with strangers'.
+func (e *episode) crowdsOut(network *account, cost int64) bool {
+	claim := func(a *account) int64 { return a.used + int64(a.waiting)*cost }
+	all := claim(network.parent)
+	return e.refused > 0 && 3*all > 2*e.line.used() && claim(network)*heavyShare > all
 }
 
 // floods reports whether a trusted client asks for far more than it usually does, in time or in requests.

@@ -252,6 +252,35 @@ func TestARegularWhoFloodsDoesNotKeepNewVisitorsOut(t *testing.T) {
 	})
 }
 
+// No one address of such a crawler asks for much.
+func TestRegularsWhoFloodTogetherDoNotKeepNewVisitorsOut(t *testing.T) {
+	for _, networks := range []uint32{1, 4} {
+		eachSeed(t, func(t *testing.T, seed uint64) {
+			w, visitors := smallSite(seed)
+			crawler := func() limit.Key {
+				return ipv4((0xc000+w.random.Uint32N(networks))<<16 | w.random.Uint32N(256/networks))
+			}
+			w.add(crowd{to: onset, rate: 50, client: crawler, work: fixed(50 * ms)})
+			w.flood(onset, crawler)
+			strangers := w.add(crowd{from: onset + 5*sec, to: end, rate: 10, client: w.newAddresses(), work: fixed(50 * ms)})
+			w.run(end + 5*sec)
+			wantServed(t, "visitors", visitors.since(onset+5*sec, patience), 0.99, 250*ms)
+			wantServed(t, "new visitors", strangers.since(0, patience), 0.95, sec)
+		})
+	}
+}
+
+func TestRegularsOfOneNetworkComeFirst(t *testing.T) {
+	eachFlood(t, func(t *testing.T, seed uint64, f flood) {
+		w := newWorld(seed, 8, false)
+		campus := func() limit.Key { return ipv4(0x0a00_0000 | w.random.Uint32N(40)) }
+		visitors := w.add(crowd{to: end, rate: 80, client: campus, work: fixed(50 * ms)})
+		w.flood(onset, f.clients(w))
+		w.run(end + 5*sec)
+		wantKeptUp(t, visitors)
+	})
+}
+
 func TestPlacesAreSharedByNetworkAndThenByAddress(t *testing.T) {
 	for name, addresses := range map[string][4]string{
 		"IPv4": {"198.51.100.1", "198.51.100.2", "198.51.7.1", "203.0.113.1"},
