@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Measures the plugin beside its baselines. Use an idle machine. The suites wrk and drop
 # print the median of the rounds, with the lowest and the highest. The others
-# print benchstat's comparisons, whose first column is the baseline.
+# print benchstat's comparisons, whose first column is the baseline. The suite overload
+# runs once, and prints how many visitors each defence serves under a flood.
 #
 #   scripts/bench.sh                       every suite, in seven rounds
 #   scripts/bench.sh lists wrk             some suites
@@ -15,7 +16,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 . ./scripts/tools.sh
 
-suites=(chain challenge wrk drop lists geo limiter store bans replay)
+suites=(chain challenge wrk overload drop lists geo limiter store bans replay)
 rounds=${GUARD_ROUNDS:-7}
 results=bin/bench
 mkdir -p "$results"
@@ -34,6 +35,7 @@ measure() {
 	chain) own_rounds integration/load Chain -benchtime 1x -cpu 1 ;;
 	challenge) own_rounds integration/load Challenge -benchtime 1x -cpu 1 ;;
 	wrk) own_rounds integration/load EndToEnd -benchtime 1x ;;
+	overload) once integration/load Overload -benchtime 1x ;;
 	drop) own_rounds integration/load DropBanned -benchtime 1x ;;
 	lists) in_rounds engine/internal/ipacl 'ListLookup|ListLoad' -benchtime 300ms ;;
 	geo) in_rounds engine/internal/geo 'CountryLookup|CompileMMDB' -benchtime 300ms ;;

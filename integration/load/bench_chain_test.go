@@ -56,6 +56,14 @@ func BenchmarkChain(b *testing.B) {
 	vars
 	vars
 	respond ok
+}
+:$PORT_SHED {
+	load_shed
+	respond ok
+}
+:$PORT_ONE {
+	vars
+	respond ok
 }`)
 	roomy, spent := servers[c.Address("PORT_ROOMY")], servers[c.Address("PORT_SPENT")]
 	for _, server := range []http.Handler{roomy, spent} {
@@ -65,6 +73,8 @@ func BenchmarkChain(b *testing.B) {
 	interleave(b, 50, []*chainCase{
 		{name: "impl=bare", server: servers[c.Address("PORT")], clients: w.unlisted, status: http.StatusOK},
 		{name: "impl=noop", server: servers[c.Address("PORT_NOOP")], clients: w.unlisted, status: http.StatusOK},
+		{name: "impl=one_noop", server: servers[c.Address("PORT_ONE")], clients: w.unlisted, status: http.StatusOK},
+		{name: "impl=load_shed", server: servers[c.Address("PORT_SHED")], clients: w.unlisted, status: http.StatusOK},
 		{name: "impl=allow", server: roomy, clients: w.unlisted, status: http.StatusOK},
 		{name: "impl=list", server: roomy, clients: w.listed, status: http.StatusForbidden},
 		{name: "impl=limit", server: spent, clients: w.unlisted, status: http.StatusTooManyRequests},

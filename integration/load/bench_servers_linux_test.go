@@ -1,12 +1,8 @@
 package load
 
 import (
-	"net"
 	"net/http"
-	"os"
-	"os/exec"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -240,17 +236,5 @@ func startHAProxy(b *testing.B, w *world) *server {
 
 // startProgram serves on the ports of an instance that runs no Caddy.
 func startProgram(b *testing.B, files *ct.Caddy, path string, args ...string) *server {
-	program := exec.Command(path, args...)
-	program.Dir, program.Stderr = files.Dir, os.Stderr
-	program.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	must(b, program.Start())
-	b.Cleanup(func() {
-		_ = program.Process.Kill()
-		_ = program.Wait()
-	})
-	ct.Eventually(b, path+" to start", func() bool {
-		conn, err := net.Dial("tcp", files.Address("PORT_SPENT"))
-		return err == nil && conn.Close() == nil
-	})
-	return &server{Caddy: files, pid: program.Process.Pid}
+	return &server{Caddy: files, pid: startListening(b, files, "PORT_SPENT", path, args...)}
 }

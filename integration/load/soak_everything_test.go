@@ -100,6 +100,7 @@ var everythingSite = fmt.Sprintf(`{
 	rate_limit /hourly hourly
 	rate_limit /api api
 	rate_limit /forge forge
+	load_shed
 	respond /missing/* 404
 	respond ok
 }
@@ -173,6 +174,8 @@ func TestSoakEverything(t *testing.T) {
 	}
 	e.report()
 	c.WantMetric(0, "caddy_guard_rate_limit_in_flight")
+	c.WantMetric(0, "caddy_guard_load_shed_in_flight")
+	c.WantDecisions(0, "kind=load_shed", "result=blocked")
 	c.WantDecisions(0, "result=fail_open")
 	c.WantMetric(tableKeys, "caddy_guard_rate_limit_keys", "policy=hourly")
 	for _, result := range []string{"challenged", "passed"} {

@@ -37,6 +37,7 @@ func reloadedSite(generation int, extra string) string {
 		ip_acl blocklist
 		geo_acl deny DE
 		rate_limit exact passing
+		load_shed
 		`+extra)
 }
 
