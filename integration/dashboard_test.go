@@ -25,6 +25,7 @@ func TestDashboard(t *testing.T) {
 		"explain, reset and ban":      dashboardIncident,
 		"draft, replay and enforce":   dashboardRollout,
 		"a late replay is not enough": dashboardLateReplay,
+		"an overload":                 dashboardShowsAnOverload,
 		"sessions and outages":        dashboardOutages,
 		"200 sites":                   dashboardManySites,
 		"5,000 policies":              dashboardManyPolicies,

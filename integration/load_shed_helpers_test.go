@@ -73,27 +73,33 @@ type shedSite struct {
 	operator
 	app    *stallingApp
 	labels atomic.Int64
+	// url comes before each path. It is empty for plain HTTP.
+	url string
 }
 
 // startShedSite returns once the policy has learned how fast the app is, and knows a regular.
 func startShedSite(t *testing.T, definitions, directives string, regular ...ct.Option) *shedSite {
 	s := &shedSite{app: startStallingApp(t)}
 	s.operator = operate(t, s.app.site(definitions, directives))
+	s.learn(regular...)
+	return s
+}
+
+func (s *shedSite) learn(regular ...ct.Option) {
 	regular = append(regular, ct.From(shedRegular))
-	s.Want(200, "/", regular...)
+	s.Want(200, s.url+"/", regular...)
 	// A regular is a client that was known a second before the overload.
 	for known, n := time.Now().Add(1200*time.Millisecond), 0; n < 30 || time.Now().Before(known); n++ {
-		s.Want(200, "/", regular...)
+		s.Want(200, s.url+"/", regular...)
 		time.Sleep(30 * time.Millisecond)
 	}
-	return s
 }
 
 // send returns the request's label, and its answer to come.
 func (s *shedSite) send(path string, options ...ct.Option) (label string, answer <-chan ct.Response) {
 	label, answers := fmt.Sprint(s.labels.Add(1)), make(chan ct.Response, 1)
 	go func() {
-		response, _ := s.Try(path, append(options, ct.Header("X-Label", label))...) // a failure shows as status 0
+		response, _ := s.Try(s.url+path, append(options, ct.Header("X-Label", label))...) // a failure shows as status 0
 		answers <- response
 	}()
 	return label, answers

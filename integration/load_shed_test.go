@@ -2,6 +2,7 @@ package integration
 
 import (
 	"bufio"
+	"crypto/tls"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,6 +11,9 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/go-rod/rod"
+	"github.com/quic-go/quic-go/http3"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
@@ -272,4 +276,41 @@ func TestLoadShedConfig(t *testing.T) {
 	c.Want(204, "/")
 	c.WantDecisions(1, "policy=app")
 	operator{c, t}.fails("set app 5/s", "load_shed has no rate")
+}
+
+// HTTP/2 and HTTP/3 tell of a body's end otherwise, and HTTP/3 gives even a GET a body of unknown length.
+func TestLoadShedOverEachProtocol(t *testing.T) {
+	t.Parallel()
+	trusting := func() *tls.Config { return &tls.Config{InsecureSkipVerify: true} }
+	for name, transport := range map[string]http.RoundTripper{
+		"h2": &http.Transport{TLSClientConfig: trusting(), ForceAttemptHTTP2: true},
+		"h3": &http3.Transport{TLSClientConfig: trusting()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := &shedSite{app: startStallingApp(t), url: "https://127.0.0.1:$PORT"}
+			s.operator = operate(t, strings.Replace(s.app.site("", shedWith()), ":$PORT {", s.url+" {", 1))
+			ct.Eventually(t, "a certificate", func() bool {
+				_, err := s.Try(s.url, ct.Using(transport))
+				return err == nil
+			})
+			s.learn(ct.Using(transport))
+			if refusal := s.overload(ct.Using(transport)); refusal.Status != 503 {
+				t.Errorf("status %d", refusal.Status)
+			}
+			label, _ := s.send("/", ct.Using(transport), ct.From(shedRegular), ct.Post("text/plain", "whole"))
+			ct.Eventually(t, "a regular's upload", func() bool { return s.app.count(s.app.bodies, label, 0) == 1 })
+		})
+	}
+}
+
+func dashboardShowsAnOverload(t *testing.T, browser *rod.Browser) {
+	s := startShedSite(t, "", shedWith())
+	link, _ := startDashboard(t, s.Caddy)
+	b := openTab(t, browser, link)
+	b.click(`#policies a[href="#policy=app"]`)
+	b.see("#summary", "capacity never reached")
+	s.overload()
+	b.see("#summary", "Shedding", "in flight", "waiting", shedFlooder)
+	b.seeNo("#summary", "never reached")
 }

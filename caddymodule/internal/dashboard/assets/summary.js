@@ -3,6 +3,7 @@
 import { confirmMode, modes } from "./actions.js";
 import { byId, el, render } from "./dom.js";
 import { between, count, firstOf, isLimit, limit, moment, percent, plural, secondsBetween, sentence } from "./format.js";
+import { loadFigures, takersOf } from "./load.js";
 import { badge, notice, policyLink, toneOf } from "./parts.js";
 
 const periods = [["1m", 60, "Last minute"], ["15m", 900, "Last 15 minutes"], ["60m", 3600, "Last hour"]];
@@ -14,7 +15,7 @@ export function showSummary(status, name, policy, loading) {
 }
 
 function ofPolicy(policy, time) {
-  const { effective, configured, keys } = policy;
+  const { effective, configured, keys, load } = policy;
   // A rate of zero is no limit for an abuse_defense, but a rate_limit then refuses every request.
   const [now, written] = [effective, configured].map((settings) =>
     (policy.kind === "rate_limit" && settings.rate && !isLimit(settings.rate) ? `${settings.rate}, a trap` : limit(settings)));
@@ -24,10 +25,11 @@ function ofPolicy(policy, time) {
     el("header", {}, el("h1", {}, policy.name), badge(toneOf(policy), policy.condition), modeSwitch(policy)),
     el("p", { class: "muted" }, facts.filter(Boolean).join(" · ")),
     policy.fault ? notice("bad", policy.message) : el("p", { class: "muted" }, policy.message),
-    el("dl", { class: "tiles" }, periodTiles(policy, time), keys && !policy.store &&
+    el("dl", { class: "tiles" }, periodTiles(policy, time), load && tile(...loadFigures(load)), keys && !policy.store &&
       tile("Keys in memory", count(keys.used), `of ${count(keys.capacity)}`, [
         `${percent(keys.used, keys.capacity)} full`, keys.in_flight > 0 && `${count(keys.in_flight)} in flight`, keys.waiting > 0 && `${count(keys.waiting)} waiting`,
       ].filter(Boolean).join(" · "))),
+    load && takersOf(load),
     reasons("Refused", policy.refusals, policy.since, time),
     reasons("Would have refused", policy.would_refuse, policy.since, time),
   ];

@@ -9,7 +9,7 @@ const explanationTones = { refused: "bad", passes: "good" };
 const verdictTones = { allowed: "good", exempt: "good", passed: "good", off: "idle" };
 // A reset ends these refusals. An exemption ends the others of a limiter too.
 const counted = ["rate_limit", "banned", "under_load", "pass_rate"];
-const limited = [...counted, "concurrency", "table_full", "store_down"];
+const limited = [...counted, "concurrency", "overload", "table_full", "store_down"];
 const overruled = ["operator_ban", "banned_everywhere"];
 const fieldNames = { url: "the URL", key: "the Key", peer: "the Proxy", "user-agent": "the User agent", header: "Headers", attribute: "Other values" };
 
