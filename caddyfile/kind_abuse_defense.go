@@ -40,6 +40,7 @@ func abuseDefenseOptions(c *engine.AbuseDefense) options {
 }
 
 func readAbuseDefense(l *line, shortForm []string, c *engine.AbuseDefense, extra options) error {
+	c.Origin.OneLine = len(l.block) == 0
 	if err := readShortRate(l, shortForm, &c.Rate); err != nil {
 		return err
 	}

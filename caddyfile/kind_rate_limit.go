@@ -101,6 +101,7 @@ func priceOptions(c *engine.RateLimit) options {
 }
 
 func readRateLimit(l *line, shortForm []string, c *engine.RateLimit, extra options) error {
+	c.Origin.OneLine = len(l.block) == 0
 	if err := readShortRate(l, shortForm, &c.Rate); err != nil {
 		return err
 	}

@@ -131,6 +131,8 @@ type Origin struct {
 	Site string `json:"site,omitempty"`
 	// The directive's matcher as written, such as "/api/*" or "@api".
 	Matcher string `json:"matcher,omitempty"`
+	// Set for a rate that is written without a block.
+	OneLine bool `json:"one_line,omitempty"`
 }
 
 // String is "file:line", or empty for a config that was written as JSON.

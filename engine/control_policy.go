@@ -27,6 +27,8 @@ func (p controlled) Facts() control.Facts {
 		Name: p.Name(), Kind: p.Kind(), Rank: rank(p.Kind()), Inline: p.inline(), Attached: p.isAttached(), Exempt: p.config.common().Exempt,
 		NamesProxies: p.namesProxies(),
 	}
+	origin := p.config.common().Origin
+	facts.Place = control.Place{File: origin.File, Line: origin.Line, Site: origin.Site, Matcher: origin.Matcher, OneLine: origin.OneLine}
 	if p.limiter != nil {
 		p.limiter.Describe(&facts)
 	}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"maps"
 	"net/netip"
 	"slices"
@@ -159,6 +160,9 @@ func describeDecision(d *Decision, v *api.Verdict) {
 	if d.Quota.Window != 0 {
 		rate := Rate{Events: d.Quota.Limit, Window: d.Quota.Window}
 		v.Quota = &api.QuotaLeft{Rate: rate.String(), Remaining: d.Quota.Remaining, ResetSeconds: setting.WholeSeconds(d.Quota.Reset)}
+		if v.NeverPasses = d.Quota.Limit == 0 && d.Objected(); v.NeverPasses {
+			v.WaitSeconds, v.Note = 0, cmp.Or(v.Note, "its rate is zero, so it refuses every request that gets to it")
+		}
 	}
 }
 

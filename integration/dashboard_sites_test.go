@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"encoding/json"
 	"fmt"
 	"os/exec"
 	"strings"
@@ -293,9 +294,18 @@ func (in incident) loseTheStore() {
 		in.see("#summary", "StoreDown in fleet")
 		in.see("#faults", "1 fault")
 		in.see("#overrides-reach", "this node alone")
+		// A ban that cannot be shared makes every other policy Pending, and must not hide this.
+		var ban struct{ ID string }
+		_ = json.Unmarshal([]byte(in.c.Admin("/guard/ban", jsonBody(`{"target":"198.18.0.1","for":"1h"}`)).Body), &ban)
+		in.poll()
+		in.see("#summary", "Pending in ")
+		in.see("#summary .notice", "StoreDown in fleet")
+		in.see("#policies li:nth-child(2) .badge.bad", "StoreDown")
 		outage.end()
 		in.see("#health .badge.good", "Up")
-		in.seeNo("body", "StoreDown", "1 fault")
+		in.c.Admin("/guard/overrides/"+ban.ID, ct.Method("DELETE"))
+		ct.Eventually(in.t, "the faults to end", func() bool { in.poll(); return in.text("#faults") == "" })
+		in.seeNo("body", "StoreDown")
 	}
 }
 

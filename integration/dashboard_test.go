@@ -28,6 +28,7 @@ func TestDashboard(t *testing.T) {
 		"an overload":                 dashboardShowsAnOverload,
 		"sessions and outages":        dashboardOutages,
 		"200 sites":                   dashboardManySites,
+		"200 tenants and 300 bans":    dashboardTenants,
 		"5,000 policies":              dashboardManyPolicies,
 		"a held answer":               dashboardShowsAHeldAnswer,
 	} {

@@ -21,6 +21,8 @@ var routes = []route{
 	{http.MethodPost, "grant", command((*engine.Control).Grant)},
 	{http.MethodPost, "explain", withBody(explain)},
 	{http.MethodPost, "reset", command((*engine.Control).Reset)},
+	{http.MethodPost, "unban", command((*engine.Control).Unban)},
+	{http.MethodPost, "search-bans", command((*engine.Control).SearchBans)},
 	{http.MethodPost, "ban", command((*engine.Control).Ban)},
 	{http.MethodPost, "exempt", command((*engine.Control).Exempt)},
 	{http.MethodPost, "set", command((*engine.Control).Set)},

@@ -28,7 +28,7 @@ func bansCommand(o *options) *cobra.Command {
 		Short: "Lists who is banned, why and for how long",
 		Long: `Lists the bans that hold on this node, newest first: those that limiters have
 made, CrowdSec's, and those of "caddy guard ban". A limiter in log_only shows
-whom it would have banned. "caddy guard reset" lifts a ban.
+whom it would have banned. "caddy guard unban" lifts a client's bans.
 
 With --plain it prints every banned address or network, one a line and nothing
 else, for a firewall or a CDN.`,

@@ -20,7 +20,7 @@ func init() {
 is refused, and changes limits without a reload.
 
   Look      status, top, bans, explain
-  Unblock   reset, exempt
+  Unblock   unban, reset, exempt
   Tighten   ban, set, mode
   Bill      usage, grant
   Undo      overrides, overrides remove

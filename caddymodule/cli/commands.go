@@ -10,6 +10,7 @@ var commands = []func(*options) *cobra.Command{
 	explainCommand,
 	resetCommand,
 	banCommand,
+	unbanCommand,
 	exemptCommand,
 	setCommand,
 	modeCommand,

@@ -17,6 +17,7 @@ func explainCommand(o *options) *cobra.Command {
 	request := api.ExplainRequest{Attributes: map[string]string{}, Headers: map[string]string{}}
 	var attributes, headers []string
 	var agent string
+	var all bool
 	cmd := &cobra.Command{
 		Use:   "explain <address> [--url <url>] [--key <value>]",
 		Short: "Says whether a client is refused, by which policy, and why",
@@ -52,7 +53,7 @@ note names the flag that supplies it.`,
 			if cmd.Flags().Changed("user-agent") {
 				request.Attributes["header:User-Agent"] = agent
 			}
-			return post(cmd, o, "explain", request, showExplanation)
+			return post(cmd, o, "explain", request, func(w io.Writer, e api.Explanation) { showExplanation(w, e, all) })
 		},
 	}
 	cmd.Flags().StringVar(&request.URL, "url", "", "The URL that the client asks for")
@@ -62,10 +63,11 @@ note names the flag that supplies it.`,
 	cmd.Flags().StringVar(&request.Key, "key", "", "The value that limiters count by, or its hashed form from top")
 	cmd.Flags().StringVar(&agent, "user-agent", "", "The client's User-Agent")
 	cmd.Flags().StringArrayVar(&attributes, "attribute", nil, "A value as `name=value`, named as in a limiter's key; repeatable")
+	cmd.Flags().BoolVar(&all, "all", false, "Also list the policies that would refuse the client, but have not lately")
 	return cmd
 }
 
-func showExplanation(w io.Writer, e api.Explanation) {
+func showExplanation(w io.Writer, e api.Explanation, all bool) {
 	fmt.Fprintln(w, safe(e.Summary))
 	if e.URL != "" {
 		fmt.Fprintln(w, safe("Request: "+e.Method+" "+e.URL))
@@ -82,6 +84,9 @@ func showExplanation(w io.Writer, e api.Explanation) {
 	table := newTable(w, "POLICY", "VERDICT", "RULE", "WHERE", "QUOTA")
 	var notes []string
 	for _, v := range e.Policies {
+		if v.MerelyWould && !all {
+			continue // the summary counts them
+		}
 		where := ""
 		if v.Line != 0 {
 			where = fmt.Sprintf("%s:%d", v.File, v.Line)
@@ -95,11 +100,11 @@ func showExplanation(w io.Writer, e api.Explanation) {
 		if v.Unsure != "" {
 			notes = append(notes, v.Policy+": the request may not get there, as "+v.Unsure)
 		}
-		if v.Reason != "" && isHashedKey(v.Key) {
+		if isHashedKey(v.Key) {
 			notes = append(notes, v.Policy+": the client's bucket is "+v.Key)
 		}
 	}
-	if len(e.Policies) > 0 {
+	if slices.ContainsFunc(e.Policies, func(v api.Verdict) bool { return !v.MerelyWould || all }) {
 		fmt.Fprintln(w)
 		table.flush()
 	}

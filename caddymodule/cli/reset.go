@@ -45,6 +45,9 @@ func showReset(w io.Writer, result api.ResetResult) {
 	} else if len(result.Lifted) == 0 {
 		fmt.Fprintln(w, safe(fmt.Sprintf("Reset %s. No limiter on this node held counts or a ban for it.", result.Target)))
 	}
+	if earned := result.Unbanned - len(result.Lifted); earned > 0 {
+		fmt.Fprintf(w, "Lifted %s.\n", counted(earned, "ban", "bans"))
+	}
 	for _, id := range result.Lifted {
 		fmt.Fprintln(w, safe(fmt.Sprintf("Removed the ban of %s (override %s).", result.Target, id)))
 	}

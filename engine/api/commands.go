@@ -102,6 +102,13 @@ type Verdict struct {
 	AsMatcher bool `json:"as_matcher,omitempty"`
 	// Unsure is why it is not known whether the request gets to the policy.
 	Unsure string `json:"unsure,omitempty"`
+	// NeverPasses is set for a rate of zero, such as a trap's, where waiting does not help.
+	NeverPasses bool `json:"never_passes,omitempty"`
+	// Refusals counts how often the policy has refused the client lately, as far as top knows.
+	Refusals    uint64    `json:"refusals,omitempty"`
+	LastRefused time.Time `json:"last_refused,omitzero"`
+	// MerelyWould means that the policy would refuse the client, but nothing shows that they have met.
+	MerelyWould bool `json:"merely_would,omitempty"`
 }
 
 // QuotaLeft is the state of a client's bucket.
@@ -131,6 +138,8 @@ type ResetResult struct {
 	Cleared []string `json:"cleared"`
 	// Lifted holds the ids of the operator's bans that were removed.
 	Lifted []string `json:"lifted,omitempty"`
+	// Unbanned counts the running bans that were ended, those in Lifted too.
+	Unbanned int `json:"unbanned"`
 	// Pending means that a store has yet to hear of the reset.
 	Pending bool     `json:"pending"`
 	Notes   []string `json:"notes,omitempty"`

@@ -34,7 +34,7 @@ const (
 // Condition is the one word for the state of a policy, such as "Enforcing".
 type Condition string
 
-// The conditions. A policy reports the first that applies.
+// The conditions. Of several, a policy reports the one that says most about its requests.
 const (
 	ConditionInvalidPolicy   Condition = "InvalidPolicy"
 	ConditionPending         Condition = "Pending"
@@ -65,6 +65,11 @@ type PolicyStatus struct {
 	// Origin is "file:line", or empty for a config that was written as JSON.
 	Origin string `json:"origin,omitempty"`
 	Inline bool   `json:"inline,omitempty"`
+	// OneLine means that it has no block, and Matcher is the one on its line. SharedWith
+	// counts the other sites that import that line, and so would change with it.
+	OneLine    bool   `json:"one_line,omitempty"`
+	Matcher    string `json:"matcher,omitempty"`
+	SharedWith int    `json:"shared_with,omitempty"`
 	// Effective is Configured with the overrides applied.
 	Effective  Settings `json:"effective"`
 	Configured Settings `json:"configured"`

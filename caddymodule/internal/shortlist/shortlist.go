@@ -43,7 +43,7 @@ type Totals struct {
 	// Matching is how many the search found, before the limit.
 	Matching int `json:"matching"`
 	Faulty   int `json:"faulty"`
-	// Faults has the most widespread first.
+	// Faults has the most widespread first, and those that are only Pending last.
 	Faults []Fault          `json:"faults,omitempty"`
 	Counts api.RecentCounts `json:"counts"`
 	// Since is when the oldest of the counts began.
@@ -104,15 +104,16 @@ func Of(status api.Status, r Request) (Status, error) {
 }
 
 func withFaultsOnTop(policies []*api.PolicyStatus) []*api.PolicyStatus {
-	var top, rest []*api.PolicyStatus
-	for _, p := range policies {
-		if p.Fault && len(top) < faultsOnTop {
-			top = append(top, p)
-		} else {
-			rest = append(rest, p)
-		}
-	}
-	return append(top, rest...)
+	top := slices.DeleteFunc(slices.Clone(policies), func(p *api.PolicyStatus) bool { return !p.Fault })
+	slices.SortStableFunc(top, func(a, b *api.PolicyStatus) int { return graverFirst(a.Condition, b.Condition) })
+	top = top[:min(len(top), faultsOnTop)]
+	return slices.Concat(top, slices.DeleteFunc(policies, func(p *api.PolicyStatus) bool { return slices.Contains(top, p) }))
+}
+
+// graverFirst puts Pending last. One override can give it to every policy, and it changes nothing for requests.
+func graverFirst(a, b api.Condition) int {
+	rank := map[api.Condition]int{api.ConditionPending: 1}
+	return rank[a] - rank[b]
 }
 
 func totalsOf(status api.Status) *Totals {
@@ -139,7 +140,7 @@ func totalsOf(status api.Status) *Totals {
 			fault.Policies = append(fault.Policies, p.Name)
 		}
 	}
-	slices.SortStableFunc(totals.Faults, func(a, b Fault) int { return b.Count - a.Count })
+	slices.SortStableFunc(totals.Faults, func(a, b Fault) int { return cmp.Or(graverFirst(a.Condition, b.Condition), b.Count-a.Count) })
 	totals.Faults = totals.Faults[:min(len(totals.Faults), mostFaults)]
 	return totals
 }

@@ -133,6 +133,11 @@ func show(b *bans.Ban) api.Ban {
 
 // Bans lists a page of the bans that hold, newest first.
 func (c *Control) Bans(r api.BanRequest) (api.BanList, error) {
+	return c.listBans(r, func(*bans.Ban) bool { return true })
+}
+
+// listBans leaves out the bans that are not wanted.
+func (c *Control) listBans(r api.BanRequest, wanted func(*bans.Ban) bool) (api.BanList, error) {
 	picked, problems, err := c.pickBans(r)
 	if err = cmp.Or(err, setting.Between("limit", r.Limit, 1, mostBansPerPage)); err != nil {
 		return api.BanList{}, err
@@ -144,7 +149,9 @@ func (c *Control) Bans(r api.BanRequest) (api.BanList, error) {
 			return api.BanList{}, setting.Problem("after", "it is not the `next` of an earlier page: copy all of that, or leave it out")
 		}
 	}
-	page, total, rest := bans.Page(picked, after, cmp.Or(r.Limit, usualBansPerPage))
+	page, total, rest := bans.Page(func(yield func(bans.Ban) bool) {
+		picked(func(b bans.Ban) bool { return !wanted(&b) || yield(b) })
+	}, after, cmp.Or(r.Limit, usualBansPerPage))
 	list := api.BanList{Bans: make([]api.Ban, len(page)), Total: total}
 	labelOf := c.labeler()
 	for i := range page {
@@ -316,8 +323,9 @@ func recordsOf(table *bans.Table, policies []policy, address netip.Addr, hashed 
 
 // liftBans carries out a reset in the table, and returns the policies that had a
 // record of the client. alone means that the target came without a key, so it also
-// stands for the keys that have its address as a part.
-func (c *Control) liftBans(r reset, policies []policy, alone bool) (cleared []string) {
+// stands for the keys that have its address as a part, and for those that it got banned.
+// lifted hears of the bans that were still running.
+func (c *Control) liftBans(r reset, policies []policy, alone bool, lifted func(*bans.Ban)) (cleared []string) {
 	c.Restore()
 	table := c.host.Bans().Table()
 	if table == nil {
@@ -337,6 +345,9 @@ func (c *Control) liftBans(r reset, policies []policy, alone bool) (cleared []st
 	for _, b := range inStores {
 		if p := limiters[b.Policy]; filter.isBannedBy(&b) && !failed[p.Limiter.Store] {
 			found, err := p.Limiter.Store.Reset(p.Limiter, b.Bucket)
+			if found {
+				lifted(&b)
+			}
 			if failed[p.Limiter.Store] = err != nil; found && !slices.Contains(cleared, b.Policy) {
 				cleared = append(cleared, b.Policy)
 			}
@@ -348,7 +359,8 @@ func (c *Control) liftBans(r reset, policies []policy, alone bool) (cleared []st
 			continue
 		}
 		p, known := limiters[b.Policy]
-		if ownKey := known && p.Keys.AlwaysHasAddress(); !isTarget && !ownKey || !known && r.Policy != "" {
+		running := b.End > table.Wall(clock.Now()) && !b.Lifted
+		if ownKey := known && p.Keys.AlwaysHasAddress(); !isTarget && !ownKey && !running || !known && r.Policy != "" {
 			continue
 		}
 		if known {
@@ -361,7 +373,13 @@ func (c *Control) liftBans(r reset, policies []policy, alone bool) (cleared []st
 				c.clearBucket(counts, b.Bucket)
 			}
 		}
-		if table.Lift(clock.Now(), b) && !slices.Contains(cleared, b.Policy) {
+		if !table.Lift(clock.Now(), b) {
+			continue
+		}
+		if running {
+			lifted(&b)
+		}
+		if !slices.Contains(cleared, b.Policy) {
 			cleared = append(cleared, b.Policy)
 		}
 	}

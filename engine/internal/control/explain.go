@@ -62,8 +62,11 @@ func (c *Control) Conclude(q Question, out api.Explanation) api.Explanation {
 			}
 		}
 	}
+	c.explainKeyBans(q, &out)
 	c.explainBans(q, &out)
 	c.explainCrowdSec(q, &out)
+	c.addRefusals(q, &out)
+	rank(&out)
 	summarize(&out)
 	if ban != nil {
 		rule := fmt.Sprintf("ban %s (override %s)", ban.Target, ban.ID)
@@ -72,6 +75,7 @@ func (c *Control) Conclude(q Question, out api.Explanation) api.Explanation {
 		}
 		out.Result, out.Summary = explainedRefused, fmt.Sprintf("%s is refused at every gate: %s.", out.Address, rule)
 	}
+	sayIfNetwork(q, &out)
 	if out.Result == explainedRefused {
 		out.AnsweredBy = ""
 	}
@@ -88,11 +92,11 @@ func overrule(v *api.Verdict, reason, rule string, end time.Time) {
 		}
 	}
 	// A list's refusal has no end to wait for.
-	if !v.Refused || v.WaitSeconds > 0 {
+	if (!v.Refused || v.WaitSeconds > 0) && !v.NeverPasses {
 		v.WaitSeconds = max(v.WaitSeconds, setting.WholeSeconds(time.Until(end)))
 	}
 	v.Result, v.Reason, v.Refused = VerdictBlocked, reason, true
-	v.Rule, v.File, v.Line = rule, "", 0
+	v.Rule, v.File, v.Line, v.MerelyWould = rule, "", 0, false
 }
 
 // WithRefusedKey points to a key from the question's address that the policy has

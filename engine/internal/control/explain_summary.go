@@ -23,10 +23,13 @@ const VerdictWouldBlock = "would_block"
 // summarize leads with the verdict. The command line and the dashboard show the same words.
 func summarize(e *api.Explanation) {
 	var refusing, challenging, mayRefuse, wouldRefuse []string
+	var merelyWould int
 	unknown := map[string][]string{}
 	for _, v := range e.Policies {
 		switch {
 		case !v.Attached:
+		case v.MerelyWould:
+			merelyWould++
 		case v.Refused && v.Unsure == "" && v.Result == explainedChallenged:
 			challenging = append(challenging, v.Policy)
 		case v.Reason == ReasonBannedEverywhere:
@@ -47,6 +50,8 @@ func summarize(e *api.Explanation) {
 		e.Result, e.Summary = explainedRefused, fmt.Sprintf("%s is refused by %s.", e.Address, some(refusing))
 	case len(challenging) > 0:
 		e.Result, e.Summary = explainedChallenged, fmt.Sprintf("%s is challenged by %s.", e.Address, some(challenging))
+	case merelyWould > 0:
+		e.Result, e.Summary = api.VerdictUnknown, fmt.Sprintf("%s is refused by no policy that it is known to have met.", e.Address)
 	case len(mayRefuse) > 0:
 		e.Result, e.Summary = api.VerdictUnknown, fmt.Sprintf("%s is refused by %s, if the request gets there.", e.Address, some(mayRefuse))
 	case len(unknown) > 0:
@@ -55,6 +60,9 @@ func summarize(e *api.Explanation) {
 		e.Result, e.Summary = explainedPasses, fmt.Sprintf("%s passes, and is answered by %s.", e.Address, e.AnsweredBy)
 	default:
 		e.Result, e.Summary = explainedPasses, e.Address+" passes."
+	}
+	if merelyWould > 0 {
+		e.Summary += fmt.Sprintf(" %d more would refuse it, on routes where it has not been refused lately.", merelyWould)
 	}
 	if len(wouldRefuse) > 0 {
 		e.Summary += " In log_only: " + some(wouldRefuse) + " would refuse it."
@@ -65,7 +73,7 @@ func summarize(e *api.Explanation) {
 		}
 		e.Summary += " Not judged without " + needs + ": " + some(unknown[needs]) + "."
 	}
-	if e.URL == "" && (e.Result == explainedRefused || e.Result == explainedChallenged) && len(e.Policies) > 1 {
+	if e.URL == "" && (e.Result == explainedRefused || e.Result == explainedChallenged || merelyWould > 0) && len(e.Policies) > 1 {
 		e.Notes = append(e.Notes, "Every policy was asked, whichever site or path it guards. Give a URL to ask only those on a request's way.")
 	}
 }

@@ -2,8 +2,6 @@ package control
 
 import (
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/history"
@@ -39,6 +37,7 @@ type Facts struct {
 	Rank     int
 	Inline   bool
 	Attached bool
+	Place    Place
 	// NamesProxies says that a server trusts the addresses which it allows.
 	NamesProxies bool
 	// Crawlers, if set, counts those that a bot_acl has seen.
@@ -114,8 +113,8 @@ func (notFoundError) Unwrap() error { return api.ErrNotFound }
 
 // named finds the policy that an operator names, among policies sorted by name.
 func named(policies []policy, name string) (policy, error) {
-	if i, ok := slices.BinarySearchFunc(policies, name, func(p policy, name string) int { return strings.Compare(p.Name, name) }); ok {
-		return policies[i], nil
+	if p, err := exactly(policies, name); err == nil {
+		return p, nil
 	}
 	fix := "the running config has none"
 	if len(policies) > 0 {

@@ -19,6 +19,8 @@ import (
 // Question is what an operator knows of a client.
 type Question struct {
 	Address netip.Addr
+	// Network is valid if one was asked about. Address is then its first.
+	Network netip.Prefix
 	// Peer is not valid where a proxy may be in between, and its address was not given.
 	Peer netip.Addr
 	// Key is the value of whatever a limiter counts by, or its hashed form.
@@ -49,6 +51,9 @@ func QuestionOf(r api.ExplainRequest) (Question, error) {
 			return q, err
 		}
 		return q, setting.Problem("address", "explain needs the client's address, such as 203.0.113.7: give a key beside it, with --key")
+	}
+	if network := parseNetwork(addresses); !network.IsSingleIP() {
+		q.Network = network
 	}
 	if q.Peer = key.ParseAddress(cmp.Or(r.Peer, q.Address.String())); !q.Peer.IsValid() {
 		return q, setting.Problem("peer", fmt.Sprintf("%.80q is not an address: write one such as 10.0.0.2", r.Peer))

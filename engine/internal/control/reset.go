@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
@@ -34,6 +35,8 @@ type reset struct {
 	Node    string    `json:"node,omitempty"`
 	Created time.Time `json:"created"`
 	Expires time.Time `json:"expires"`
+	// Spared names the limiters whose counts stay.
+	Spared []string `json:"spared,omitempty"`
 }
 
 // resetLog is what this process has done about the resets in the ledger.
@@ -54,21 +57,33 @@ func (c *Control) Reset(request api.ResetRequest) (api.ResetResult, error) {
 	if err != nil {
 		return api.ResetResult{}, err
 	}
-	result := api.ResetResult{Target: cmp.Or(r.Target, r.Keys)}
+	var overrides []string
 	for _, o := range c.Overrides().Overrides {
-		switch {
-		case o.Verb != api.VerbBan || o.State == api.StateInvalid || r.Target == "":
-		case o.Target == r.Target && r.Policy == "":
-			result.Lifted = append(result.Lifted, o.ID)
-		case CoversAddress(o.Target, parseNetwork(r.Target).Addr()):
+		if o.Verb == api.VerbBan && o.State != api.StateInvalid && o.Target == r.Target && r.Policy == "" {
+			overrides = append(overrides, o.ID)
+		}
+	}
+	return c.carryOut(r, policies, request.Key == "", overrides)
+}
+
+// carryOut makes a reset, and removes these overrides with it. alone is as for [Control.liftBans].
+func (c *Control) carryOut(r reset, policies []policy, alone bool, overrides []string) (api.ResetResult, error) {
+	result := api.ResetResult{Target: cmp.Or(r.Target, r.Keys), Lifted: overrides, Unbanned: len(overrides)}
+	for _, o := range c.Overrides().Overrides {
+		if o.Verb == api.VerbBan && o.State != api.StateInvalid && !slices.Contains(overrides, o.ID) && CoversAddress(o.Target, parseNetwork(r.Target).Addr()) {
 			result.Notes = append(result.Notes, fmt.Sprintf("the ban of %s still applies: undo it with `caddy guard overrides remove %s`", o.Target, o.ID))
 		}
 	}
-	unbanned := c.liftBans(r, policies, request.Key == "")
+	cleared, _ := key.ParseHashed(r.Keys)
+	unbanned := c.liftBans(r, policies, alone, func(running *bans.Ban) {
+		if result.Unbanned++; len(cleared) < usualBansPerPage {
+			cleared = append(cleared, running.Bucket)
+		}
+	})
 	if len(result.Lifted)+len(unbanned) == 0 && r.isTooWide(policies) {
 		return api.ResetResult{}, fmt.Errorf("%s spans many buckets, which cannot be listed: reset one client at a time, or use `exempt %[1]s --for 1h`", r.Target)
 	}
-	result.Notes = append(result.Notes, r.keysLeftOut(policies)...)
+	result.Notes = append(result.Notes, r.keysLeftOut(policies, cleared)...)
 	entry, err := ledger.NewEntry(r)
 	if err != nil {
 		return api.ResetResult{}, err
@@ -136,8 +151,7 @@ func (r reset) isTooWide(policies []policy) bool {
 }
 
 // keysLeftOut points to refused keys that came from the target but are not its own.
-func (r reset) keysLeftOut(policies []policy) (notes []string) {
-	cleared, _ := key.ParseHashed(r.Keys)
+func (r reset) keysLeftOut(policies []policy, cleared []limit.Key) (notes []string) {
 	for _, p := range policies {
 		for _, k := range p.refusedKeysFrom(parseNetwork(r.Target)) {
 			if !slices.Contains(cleared, k) {
@@ -246,6 +260,7 @@ func (c *Control) repeatResets() {
 		if err != nil || json.Unmarshal(entry.JSON, &r) != nil || !seen && entry.Created.Before(clock.Started) {
 			continue
 		}
+		policies = r.confine(policies)
 		if seen {
 			_, err := r.clearStores(policies)
 			done[entry.ID] = err == nil

@@ -27,10 +27,11 @@ func (c *Control) Status(name string, scope api.HistoryScope) (api.Status, error
 		Overrides: api.OverrideTotals{Count: len(view.overrides), Limit: overridesPerKind, Shared: c.host.Stores[FleetStore] != nil, Problems: c.shared.ledger.Problems()},
 	}
 	var total [history.Slots]history.Counts
-	sampled := clock.Now()
+	sampled, sites := clock.Now(), c.sitesByLine()
 	for _, p := range policies {
 		state := p.State(sampled)
 		s := p.status(view, &state)
+		sites.describe(p.Place, &s)
 		if scope == api.HistoryEach {
 			s.History = datedMinutes(state.Minutes, sampled)
 		}
@@ -60,6 +61,8 @@ func (c *Control) Status(name string, scope api.HistoryScope) (api.Status, error
 // urgency ranks a policy that does not judge as it should above one that judges nothing.
 func urgency(s api.PolicyStatus) int {
 	switch {
+	case s.Fault && s.Condition != api.ConditionPending:
+		return 3
 	case s.Fault:
 		return 2
 	case s.Condition == api.ConditionNoRoutes:
@@ -132,13 +135,23 @@ func describeUnknownTiers(unknown []api.UnknownTier) string {
 	return " These tier values are unknown, and get the base rate: " + strings.Join(values, ", ") + "."
 }
 
+// condition puts what happens to requests before what has become of an override, which it then adds.
 func (p policy) condition(view overview, state *State) (api.Condition, string) {
-	if cause := cmp.Or(view.invalid[p.Name], view.invalid[""]); cause != "" {
-		return api.ConditionInvalidPolicy, cause + " The config and the other overrides still apply."
+	condition, message := p.ownCondition(view, state)
+	ofOverrides, cause := api.ConditionPending, cmp.Or(view.pending[p.Name], view.pending[""])
+	if invalid := cmp.Or(view.invalid[p.Name], view.invalid[""]); invalid != "" {
+		ofOverrides, cause = api.ConditionInvalidPolicy, invalid+" The config and the other overrides still apply."
 	}
-	if cause := cmp.Or(view.pending[p.Name], view.pending[""]); cause != "" {
-		return api.ConditionPending, cause
+	switch {
+	case cause == "":
+		return condition, message
+	case condition == state.Trouble.Condition:
+		return condition, message + " " + cause
 	}
+	return ofOverrides, cause
+}
+
+func (p policy) ownCondition(view overview, state *State) (api.Condition, string) {
 	if !p.Attached {
 		switch {
 		case (p.NamesProxies || view.exempting[p.Name]) && slices.Contains([]api.Condition{api.ConditionSourceMissing, api.ConditionSourceHeld}, state.Trouble.Condition):

@@ -48,10 +48,10 @@ export function confirmReset(request, text) {
     verb: "Reset",
     fields: { reason: {} },
     async act({ reason }) {
-      const { cleared, lifted, notes = [] } = await post("reset", { ...request, reason });
+      const { cleared, unbanned, notes = [] } = await post("reset", { ...request, reason });
       return [
-        cleared.length > 0 ? `Reset ${name} in ${firstOf(cleared, 3)}.` : `No policy held counts for ${name}.`,
-        lifted?.length > 0 && "Its ban is lifted.",
+        cleared.length > 0 ? `Reset ${name} in ${firstOf(cleared, 3)}.` : !unbanned && `No policy held counts for ${name}.`,
+        unbanned > 0 && `Lifted ${plural(unbanned, "ban")}.`,
         ...notes.slice(0, 2).map(sentence),
       ].filter(Boolean).join(" ");
     },
@@ -101,7 +101,9 @@ export function confirmLifting({ client, policy, override }) {
     verb: "Lift",
     fields: { reason: {} },
     async act({ reason }) {
-      const { pending, message } = await (override ? removeOverride(override, reason) : post("reset", { target: client, policy, reason }));
+      const { pending, message, unbanned = 1 } = await (override ? removeOverride(override, reason) : post("reset", { target: client, policy, reason }))
+        .catch((error) => (override && error.status === 404 ? { unbanned: 0 } : Promise.reject(error)));
+      if (unbanned === 0) return `The ban of ${shortKey(client)} had already ended or been lifted.`;
       return `Lifted the ban of ${shortKey(client)}.${pending || message ? " It is done on this node, but not yet saved or shared." : ""}`;
     },
   });

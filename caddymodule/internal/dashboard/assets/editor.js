@@ -9,7 +9,7 @@ import { count, isLimit, limit, sentence } from "./format.js";
 import { settingsOf } from "./overrides.js";
 import { empty, notice } from "./parts.js";
 import { permanentLines } from "./permanent.js";
-import { replayClients, replayFigures, replaySentence } from "./preview.js";
+import { bansStay, replayClients, replayFigures, replaySentence } from "./preview.js";
 
 const typingPause = 300;
 const refreshInterval = 5000;
@@ -143,7 +143,8 @@ class Card {
       this.#base !== limit(effective) && notice("warn", `The policy changed from ${this.#base} to ${limit(effective)} since you began this draft.`));
     render(this.#part(".preview"),
       error ? notice(ready ? "warn" : "bad", ready && el("b", {}, "There is no preview. "), sentence(error.message))
-        : replay ? replayFigures(replay) : empty("Replaying recent requests…"));
+        : replay ? replayFigures(replay) : empty("Replaying recent requests…"),
+      bansStay(this.#policy) && notice("warn", bansStay(this.#policy)));
     render(this.#part(".hit"), replay && replayClients(replay, kind));
     render(this.#part(".gate"), ready ? `Nothing changes until you ${this.#verb.toLowerCase()}.` : `${this.#verb} waits for a replay of this draft.`);
     render(this.#part(".enforce"), `${this.#verb}…`);
@@ -168,7 +169,7 @@ class Card {
     const evidence = this.#replay ? [replaySentence(this.#replay), ...this.#replay.notes] : ["It has not been replayed."];
     confirmChange({
       title: `${this.#verb} this draft on ${policy}?`,
-      text: [`${settingsOf(settings)}.`, ...evidence].join(" "),
+      text: [`${settingsOf(settings)}.`, ...evidence, bansStay(this.#policy)].filter(Boolean).join(" "),
       verb: this.#verb,
       fields: overrideFields,
       act: async ({ duration, reason }) => {

@@ -14,7 +14,7 @@ const longestRest = 15000;
 const form = byId("explain");
 const fields = form.elements;
 const output = byId("explanation");
-const pager = new Pager(8, draw);
+const [pager, fold] = [new Pager(8, draw), new Pager(8, draw)];
 
 // The question is kept apart from the form, in which the next may be half typed.
 let question, about, explanation, answeredAt, failure;
@@ -50,6 +50,7 @@ function clear() {
   [question, explanation, failure] = [];
   requests++;
   pager.rewind();
+  fold.close();
   draw();
 }
 
@@ -107,7 +108,7 @@ function draw() {
   render(output,
     failure && el("div", { class: "failure", "data-key": "failure" },
       notice("bad", explanation && el("b", {}, "This may be out of date. "), sentence(inPageTerms(failure.message)))),
-    explanation ? showExplanation(explanation, { key: question.key, first: about, pager, useKey })
+    explanation ? showExplanation(explanation, { key: question.key, first: about, pager, fold, useKey })
       : question && !failure && (question.address ? empty("Asking…") : keyAlone(question.key)));
 }
 

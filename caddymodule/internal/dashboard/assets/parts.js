@@ -57,6 +57,15 @@ export class Pager {
     this.shown = this.size;
   }
 
+  close() {
+    this.shown = 0;
+  }
+
+  toggle() {
+    this.shown = this.shown > 0 ? 0 : this.size;
+    this.redraw();
+  }
+
   first(items) {
     return items.slice(0, this.shown);
   }

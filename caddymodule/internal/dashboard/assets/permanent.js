@@ -3,10 +3,29 @@
 import { caddyfileLines } from "./caddyfile.js";
 import { toast } from "./confirm.js";
 import { el } from "./dom.js";
-import { visible } from "./format.js";
+import { count, visible } from "./format.js";
 import { notice } from "./parts.js";
 
-export function permanentLines({ name, kind, effective, configured, origin }, overrides) {
+// A policy on one line has no block to put the lines in, so they come with one.
+function withBlock({ kind, name, inline, matcher }, lines) {
+  return [[kind, inline ? matcher : name, "{"].filter(Boolean).join(" "), ...lines.map((line) => `\t${line}`), "}"];
+}
+
+function instruction({ kind, origin, one_line: oneLine }) {
+  if (oneLine) return ["Put these lines in place of the line at ", el("code", {}, origin), "."];
+  const settings = kind === "abuse_defense" ? "mode, rate, burst, lists and require_user_agent" : "mode, rate and burst";
+  return ["Put these lines in the policy's block", origin && [" at ", el("code", {}, origin)],
+    `, in place of its ${settings}. A rate before the block's brace must go too.`];
+}
+
+function sharing({ origin, shared_with: others }) {
+  const sites = others === 1 ? "1 other site" : `${count(others)} other sites`;
+  return others > 0 && notice("warn", el("b", {}, `That changes ${sites} too.`), " The line at ", el("code", {}, origin),
+    " is imported by each of them. To change this site alone, replace its import with a copy of the imported lines, and edit the copy.");
+}
+
+export function permanentLines(policy, overrides) {
+  const { name, effective, configured } = policy;
   // The lines cannot stand for an exemption, or for the rate of one tier or key.
   const own = overrides.filter((o) => o.policy === name && !o.target && !o.tier && !o.key && o.state !== "invalid");
   if (own.length === 0) return null;
@@ -14,12 +33,12 @@ export function permanentLines({ name, kind, effective, configured, origin }, ov
     return notice("good", "The config now says the same as the overrides of its settings, so you can remove those below.");
   }
   const { lines, unwritable } = caddyfileLines(effective);
-  const text = lines.join("\n");
+  const text = (policy.one_line ? withBlock(policy, lines) : lines).join("\n");
   const copy = () => navigator.clipboard.writeText(`${text}\n`).then(() => toast("Copied."), () => toast("Select the lines to copy them."));
   return [
     el("div", { class: "spread" }, el("h3", {}, "Make it permanent"), el("button", { class: "small", onclick: copy }, "Copy")),
-    el("p", { class: "muted" }, "An override is in force. Put these lines in the policy's block", origin && [" at ", el("code", {}, origin)],
-      `, in place of its mode, rate${kind === "abuse_defense" ? ", burst, lists and require_user_agent" : " and burst"}. Then reload Caddy and remove the override.`),
+    el("p", { class: "muted" }, "An override is in force. ", instruction(policy), " Then reload Caddy and remove the override."),
+    sharing(policy),
     el("pre", { tabindex: 0 }, text),
     unwritable.map((agent) => notice("warn", "A Caddyfile cannot spell the user agent ", el("code", {}, visible(agent)),
       ", so it is missing above. Deny a part of it that has no braces or backslashes.")),

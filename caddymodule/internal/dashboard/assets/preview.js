@@ -31,3 +31,7 @@ export function replayClients({ top_clients: clients }, kind) {
     clients.some((row) => row.path) && ["Last refused", "wrap wide", (row) => sent(`${row.method ?? ""} ${row.host ?? ""}${row.path ?? ""}`)],
   ], clients, (row) => row.client);
 }
+
+// A replay starts every client afresh, so its figures do not show this.
+export const bansStay = ({ bans, mode }) => bans > 0 && mode === "enforce" &&
+  `A new rate lifts no ban: the ${bans === 1 ? "one that is running stays until it ends" : `${count(bans)} that are running stay until they end`}, or you lift ${bans === 1 ? "it" : "them"} under Bans.`;

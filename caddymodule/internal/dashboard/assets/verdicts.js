@@ -2,7 +2,7 @@
 
 import { confirmBan, confirmExempt, confirmLifting, confirmMode, confirmRemoval, confirmReset, subjectOf } from "./actions.js";
 import { el } from "./dom.js";
-import { count, sentence, shortKey, span, visible } from "./format.js";
+import { count, moment, plural, sentence, shortKey, span, visible } from "./format.js";
 import { action, badge, notice, policyLink, table } from "./parts.js";
 
 const explanationTones = { refused: "bad", passes: "good" };
@@ -32,6 +32,7 @@ function quota({ quota, wait_seconds: wait }) {
 const remarks = (v) => [
   v.note && inPageTerms(v.note),
   v.unsure && `the request may not get here: ${inPageTerms(v.unsure)}`,
+  v.refusals > 0 && `it has refused this client ${plural(v.refusals, "time")}, last at ${moment(v.last_refused, Date.now())}`,
   v.as_matcher && "here it chooses a route, and refuses nothing itself",
   v.refused && !v.key && ![...limited, ...overruled].includes(v.reason) && "no reset or exemption lifts this: change the rule, or the policy's mode",
 ].filter(Boolean).map((remark) => el("small", { class: "remark" }, sentence(remark)));
@@ -45,15 +46,16 @@ function remedies(v, { address }, useKey) {
   const reset = () => confirmReset({ target: client, policy: v.policy }, shared ? "All clients share this bucket, so it is cleared for all of them." : undefined);
   return [
     suspect && action("Use that key", `of ${v.policy}`, () => useKey(suspect)),
-    v.attached && v.refused && !overruled.includes(v.reason) && [
-      counted.includes(v.reason) && action(v.reason === "banned" ? "Lift ban" : "Reset", `in ${v.policy}`, reset),
+    // To open a list that the client has not met would help nobody.
+    v.attached && v.refused && !v.merely_would && !overruled.includes(v.reason) && [
+      counted.includes(v.reason) && (!v.never_passes || v.reason === "banned") && action(v.reason === "banned" ? "Lift ban" : "Reset", `in ${v.policy}`, reset),
       limited.includes(v.reason) ? action("Exempt", `from ${v.policy}`, () => confirmExempt(client, v.policy))
         : action("Log only", `for ${v.policy}`, () => confirmMode(v.policy, "log_only", v)),
     ],
   ];
 }
 
-// The bans that hold before any policy, and the exemptions, each with its undoing.
+// The bans and the exemptions, each with its undoing.
 function standing({ overrides, bans = [] }) {
   const line = (key, text, button) => el("li", { class: "spread", "data-key": key }, el("span", {}, text), button);
   const lines = [
@@ -61,38 +63,45 @@ function standing({ overrides, bans = [] }) {
       [el("b", {}, subjectOf(o)), ", by an operator", o.reason && `: ${visible(o.reason)}`],
       o.verb === "ban" ? action("Lift ban", `of ${o.target}`, () => confirmLifting({ client: o.target, override: o.id }))
         : action("End exemption", `of ${shortKey(o.target)}`, () => confirmRemoval(o)))),
-    ...bans.filter((ban) => ban.everywhere && !ban.log_only).map((ban) => line(`${ban.policy} ${ban.client}`,
-      [el("b", {}, `ban ${shortKey(ban.client)}`), ", by ", policyLink(ban.policy), ban.path && [" for ", el("bdi", { class: "mono" }, visible(`${ban.host ?? ""}${ban.path}`))]],
+    ...bans.filter((ban) => !ban.log_only).map((ban) => line(`${ban.policy} ${ban.client}`,
+      [el("b", {}, `ban ${shortKey(ban.client)}`), ", by ", policyLink(ban.policy), ` from ${moment(ban.start, Date.now())} to ${moment(ban.end, Date.now())}`,
+        (ban.host || ban.path) && [", for ", el("bdi", { class: "mono" }, visible(`${ban.host ?? ""}${ban.path ?? ""}`))]],
       action("Lift ban", `by ${ban.policy}`, () => confirmLifting(ban)))),
   ];
   return lines.length > 0 && el("ul", { class: "standing" }, lines);
 }
 
-// With a URL the order is the request's way. Without, it is what matters most.
+// With a URL the order is the request's way. Without, the server has put what matters most first.
 function ordered({ url, policies }, first) {
   const numbered = policies.map((verdict, i) => ({ ...verdict, step: url ? i : "" }));
-  const weight = (v) => (v.policy === first ? 9 : v.attached ? 1 + Boolean(v.reason || v.needs || v.note) + v.refused : 0);
-  return url ? numbered : numbered.toSorted((a, b) => weight(b) - weight(a));
+  return url ? numbered : numbered.toSorted((a, b) => (b.policy === first) - (a.policy === first));
 }
 
-export function showExplanation(explanation, { key, first, pager, useKey }) {
+const verdictTable = (verdicts, explanation, useKey) => verdicts.length > 0 && el("div", { class: "scroll" }, table([
+  ["Policy", "wrap", (v) => [policyLink(v.policy), el("small", {}, v.kind, !v.attached && ", attached nowhere")]],
+  ["Verdict", "", (v) => [v.merely_would ? badge("warn", "would refuse") : badge(toneOf(v), v.result), el("small", {}, v.reason)]],
+  ["Rule", "wrap wide", (v) => [el("code", {}, visible(v.rule)), el("small", {}, v.file, v.line && `:${v.line}`), remarks(v)]],
+  ["Quota", "number", quota],
+  ["", "actions", (v) => remedies(v, explanation, useKey)],
+], verdicts, (v) => `${v.policy} ${v.step}`));
+
+// `pager` cuts the verdicts short, and `fold` those that merely would refuse, of which it shows none at first.
+export function showExplanation(explanation, { key, first, pager, fold, useKey }) {
   const { address, url, method, location, summary, result, notes = [] } = explanation;
-  const verdicts = ordered(explanation, first);
-  // The policy that refuses is the last on the way, so the way is never cut.
-  const shown = url ? verdicts : pager.first(verdicts);
+  const all = ordered(explanation, first);
+  const [verdicts, folded] = [all.filter((v) => !v.merely_would), all.filter((v) => v.merely_would)];
   return [
     notice(explanationTones[result] ?? "warn", el("b", { class: "lead" }, visible(summary)),
       el("small", {}, [url && visible(`${method} ${url}`), location && `from ${place(location)}`].filter(Boolean).join(" "))),
     notes.map((note) => el("small", {}, sentence(inPageTerms(note)))),
     standing(explanation),
-    verdicts.length > 0 && el("div", { class: "scroll" }, table([
-      ["Policy", "wrap", (v) => [policyLink(v.policy), el("small", {}, v.kind, !v.attached && ", attached nowhere")]],
-      ["Verdict", "", (v) => [badge(toneOf(v), v.result), el("small", {}, v.reason)]],
-      ["Rule", "wrap wide", (v) => [el("code", {}, visible(v.rule)), el("small", {}, v.file, v.line && `:${v.line}`), remarks(v)]],
-      ["Quota", "number", quota],
-      ["", "actions", (v) => remedies(v, explanation, useKey)],
-    ], shown, (v) => `${v.policy} ${v.step}`)),
+    // The policy that refuses is the last on the way, so the way is never cut.
+    verdictTable(url ? verdicts : pager.first(verdicts), explanation, useKey),
     !url && pager.more(verdicts),
+    folded.length > 0 && el("div", { class: "folded", "data-key": "folded" },
+      el("button", { class: "link", "aria-expanded": String(fold.shown > 0), onclick: () => fold.toggle() },
+        `${fold.shown > 0 ? "Hide" : "Show"} the ${count(folded.length)} that would refuse it, but ${folded.length === 1 ? "has" : "have"} not lately`),
+      fold.shown > 0 && [verdictTable(fold.first(folded), explanation, useKey), fold.more(folded)]),
     el("div", { class: "remedies", "data-key": "remedies" }, el("small", {}, "In every policy:"),
       action("Reset", `${address} everywhere`, () => confirmReset({ target: address, key })),
       action("Exempt", `${address} everywhere`, () => confirmExempt(address)),
