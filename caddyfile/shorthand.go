@@ -19,8 +19,8 @@ type Route struct {
 
 // Site is where a shorthand is written.
 type Site struct {
-	// Address is the first of its site block.
-	Address string
+	// Address is the first of its site block, and OtherAddresses are the rest, with spaces between.
+	Address, OtherAddresses string
 	// Matcher is the named matcher that was removed from the line, if any.
 	Matcher string
 	// Claim returns a name that no other shorthand of this kind has: the one given, or that with a number.
@@ -52,7 +52,7 @@ var notInName = regexp.MustCompile(`^\w+://|[^\w.:/@*-]`)
 func (s *shorthand) place(l *line, at Site, part string) error {
 	const longestName = 160
 	s.common.Origin = l.origin()
-	s.common.Origin.Site = at.Address
+	s.common.Origin.Site, s.common.Origin.OtherSites = at.Address, at.OtherAddresses
 	derived := notInName.ReplaceAllString(at.Address+part, "")
 	name := at.Claim(cmp.Or(s.name, derived[:min(len(derived), longestName)], "site"))
 	if s.name != "" && name != s.name {

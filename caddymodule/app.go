@@ -4,6 +4,7 @@
 package caddymodule
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 
@@ -84,7 +85,7 @@ func (app *App) Provision(ctx caddy.Context) (err error) {
 
 // Start implements [caddy.App].
 func (app *App) Start() error {
-	if err := app.fronts.check(); err != nil {
+	if err := cmp.Or(app.fronts.check(), app.engine.CheckSuccession()); err != nil {
 		return err
 	}
 	runningLogs.add(app.logger)

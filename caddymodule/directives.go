@@ -89,7 +89,7 @@ func registerDirective(kind engine.Kind, parse func(*caddyfile.Dispenser) (parse
 		if err != nil {
 			return nil, err
 		}
-		directive.origin.Site, directive.origin.Matcher = siteAddress(h), matcher
+		directive.origin.Site, directive.origin.OtherSites, directive.origin.Matcher = siteAddress(h), otherAddresses(h), matcher
 		if directive.name != "" {
 			key := "guard inline policy " + directive.name
 			if first, taken := h.State[key].(engine.Origin); taken {
@@ -127,6 +127,16 @@ func siteAddress(h httpcaddyfile.Helper) string {
 		return fmt.Sprintf("%s-%d", address, len(sites))
 	}
 	return address
+}
+
+// otherAddresses are the rest of the site's addresses, with spaces between.
+func otherAddresses(h httpcaddyfile.Helper) string {
+	keys, _ := host.SiteKeys(h) // siteAddress reports the error
+	var others []string
+	for _, key := range keys[min(len(keys), 1):] {
+		others = append(others, strings.TrimSuffix(key.Text, ","))
+	}
+	return strings.Join(others, " ")
 }
 
 // parseGlobalOption has the signature that Caddy asks for; earlier is the

@@ -17,7 +17,7 @@ import (
 func registerShorthand(name string, expand func(*caddyfile.Dispenser, guardfile.Site) ([]guardfile.Route, error)) {
 	httpcaddyfile.RegisterDirectiveOrder(name, httpcaddyfile.Before, "redir")
 	httpcaddyfile.RegisterDirective(name, func(h httpcaddyfile.Helper) (values []httpcaddyfile.ConfigValue, err error) {
-		at := guardfile.Site{Address: siteAddress(h), Claim: func(wanted string) string { return claimName(h, name, wanted) }}
+		at := guardfile.Site{Address: siteAddress(h), OtherAddresses: otherAddresses(h), Claim: func(wanted string) string { return claimName(h, name, wanted) }}
 		var matcherSet caddy.ModuleMap
 		if h.Next() && h.NextArg() && strings.HasPrefix(h.Val(), "@") {
 			at.Matcher = h.Val()

@@ -129,6 +129,8 @@ type Origin struct {
 	Line int    `json:"line,omitempty"`
 	// The first address of the enclosing site block.
 	Site string `json:"site,omitempty"`
+	// Its further addresses, with spaces between.
+	OtherSites string `json:"other_sites,omitempty"`
 	// The directive's matcher as written, such as "/api/*" or "@api".
 	Matcher string `json:"matcher,omitempty"`
 	// Set for a rate that is written without a block.

@@ -111,7 +111,7 @@ func CheckDirective(d Directive) error {
 			return setting.BadValue("path", rule.Path, fmt.Errorf("%s is listed twice: name all its policies on one line", rule.Path))
 		}
 	}
-	if a.Name != "" {
+	if a.Name != "" && !isDerived(a.Name) {
 		if err := CheckName(a.Name); err != nil {
 			return setting.BadValue("name", a.Name, err)
 		}

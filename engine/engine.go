@@ -29,6 +29,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
 	"github.com/caddyguard/caddy-guard/engine/internal/source"
+	"github.com/caddyguard/caddy-guard/engine/internal/succession"
 )
 
 // upkeepInterval is how often idle buckets are reclaimed.
@@ -85,6 +86,7 @@ type Engine struct {
 	challenges *passes.Desk
 	handover   handover
 	leases     *pool.Leases
+	succession *succession.Load
 	webhooks   []*notify.Webhook
 	// rehearses is set for the engine of a replay, which counts in memory and enforces log_only.
 	rehearses bool
@@ -128,6 +130,7 @@ func newEngine(config Config, host Host, rehearses bool) (*Engine, error) {
 		policies:  map[string]*Policy{},
 		friends:   new(exempt.Set),
 	}
+	e.beginSuccession()
 	e.files = source.NewSet(host.Log, func(path string) *source.Counters {
 		return pool.Zero[source.Counters](e.leases, "source", path)
 	})
@@ -204,7 +207,9 @@ func (e *Engine) Start() {
 	counts := e.savedCounts()
 	restored := counts.BeginRestore()
 	e.control.Restore()
+	e.inheritBans()
 	restored()
+	e.succession.Start(e.host.Committed)
 	e.keepCounts(ctx, counts)
 	e.keepUsage(ctx)
 	e.running.Go(func() { e.control.Run(ctx) })
@@ -243,6 +248,7 @@ func (e *Engine) Stop() {
 		stop()
 	}
 	e.running.Wait()
+	e.succession.Stop()
 }
 
 // Close stops the engine and lets go of its pooled state. If another engine of

@@ -57,7 +57,7 @@ func TestTheEngineIsInLayers(t *testing.T) {
 		{"engine/api"},
 		{"engine/internal/key", "engine/internal/geo", "engine/internal/ipacl", "engine/internal/redisstore", "engine/internal/persist", "engine/internal/bans"},
 		{"engine/internal/verdict"},
-		{"engine/internal/locator", "engine/internal/passes", "engine/internal/tally"},
+		{"engine/internal/locator", "engine/internal/passes", "engine/internal/succession", "engine/internal/tally"},
 		{"engine/internal/limiter"},
 		{"engine"},
 	}

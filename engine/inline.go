@@ -7,6 +7,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/succession"
 )
 
 // defineInline defines the policy that a directive writes in place, under the
@@ -27,7 +29,9 @@ func (e *Engine) defineInline(name string, config policyConfig, at Placement) (*
 		}
 		candidate = fmt.Sprintf("%s#%d", base, n)
 	}
-	p, err := e.define(candidate, config)
+	origin := config.common().Origin
+	place := succession.Place{Site: origin.Site, OtherSites: strings.Fields(origin.OtherSites), Route: strings.TrimPrefix(at.Label, origin.Site), Inline: true, Unnamed: name == ""}
+	p, err := e.defineAt(place, candidate, config)
 	if err != nil {
 		return nil, err
 	}
@@ -58,4 +62,10 @@ func derivedName(config policyConfig, at Placement) string {
 		parts = append(parts, named.nameParts()...)
 	}
 	return unsafeInName.ReplaceAllString(strings.Join(parts, ":"), "_")
+}
+
+// isDerived reports a name that an unnamed limiter could have. Another may take it, and its counts with it.
+func isDerived(name string) bool {
+	base, _, _ := strings.Cut(name, "#")
+	return strings.Contains(base, ":"+string(KindRateLimit)+":") && !unsafeInName.MatchString(base+strings.TrimPrefix(name[len(base):], "#"))
 }

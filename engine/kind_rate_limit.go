@@ -372,6 +372,7 @@ func (e *Engine) openLimiter(p *Policy, rule limiter.Rule) error {
 	host := limiter.Host{
 		Policy: &p.Author, Exempt: &p.exempt, Friends: e.friends, Overrides: p.inForce, Leases: e.leases, Passes: e.challenges,
 		Storage: e.storage, Rehearses: e.rehearses, OnCrossing: e.host.OnCrossing, Exiting: e.host.Exiting,
+		Succession: e.succession, Place: p.place, Wrap: p.wrap, InFleet: e.stores[defaultStore] != nil,
 	}
 	if rule.StoreName != "" {
 		store, err := e.storeNamed(rule.StoreName)

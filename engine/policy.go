@@ -11,6 +11,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/peers"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
 	"github.com/caddyguard/caddy-guard/engine/internal/shedding"
+	"github.com/caddyguard/caddy-guard/engine/internal/succession"
 	"github.com/caddyguard/caddy-guard/engine/internal/tally"
 	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
@@ -49,6 +50,7 @@ type Policy struct {
 	rules rules
 	// owners are the servers in which an inline policy is written.
 	owners []string
+	place  succession.Place
 	// sites are those in which a directive applies it.
 	sites []string
 	// attached is where gates hold this policy.
@@ -67,8 +69,12 @@ func (p *Policy) wrap(err error) error { return p.config.common().Origin.Wrap(p.
 
 // define compiles a policy and enters it under its name.
 func (e *Engine) define(name string, config policyConfig) (*Policy, error) {
+	return e.defineAt(succession.Place{}, name, config)
+}
+
+func (e *Engine) defineAt(place succession.Place, name string, config policyConfig) (*Policy, error) {
 	common := config.common()
-	p := &Policy{Author: verdict.NewAuthor(name, config.kind(), e.host.Log.With("policy", name)), config: config, engine: e}
+	p := &Policy{Author: verdict.NewAuthor(name, config.kind(), e.host.Log.With("policy", name)), config: config, engine: e, place: place}
 	if other, taken := e.policies[name]; taken {
 		return nil, p.wrap(fmt.Errorf("the name is taken by the %s%s; all kinds of policy share one namespace: rename one",
 			other.Kind(), other.config.common().Origin.at()))

@@ -51,7 +51,7 @@ func TestRateLimitReloadKeepsOrEmptiesBuckets(t *testing.T) {
 		t.Errorf("a removed limiter still has %v", series)
 	}
 	c.Reload(ct.Site(named, before))
-	limitWantLeft(t, c, 3, "/removed")
+	limitWantLeft(t, c, 2, "/removed")
 }
 
 func TestRateLimitFailedReloadChangesNothing(t *testing.T) {

@@ -10,6 +10,7 @@ const (
 	ChallengeSecret = 1
 	ChallengePass   = 1
 	Counts          = 2
+	Limiters        = 1
 	Parts           = 1
 	Usage           = 1
 )
@@ -34,6 +35,7 @@ func Formats() []Format {
 		{"challenge_pass", ChallengePass, "a cookie in the visitor's browser"},
 		{"counts", Counts, "guard/counts/ in Caddy's storage"},
 		{"usage", Usage, "guard/usage/ in Caddy's storage, and Redis"},
+		{"limiters", Limiters, "guard/limiters.json in Caddy's storage"},
 		{"parts", Parts, "a large value in a storage other than the file system"},
 	}
 }

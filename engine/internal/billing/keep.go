@@ -27,16 +27,18 @@ const (
 	lastSend = 2 * time.Second
 )
 
-// New returns an empty book. The hash of the identity names it in storage and in a store.
+// New returns an empty book. The hash of the identity names it in storage.
 func New(identity string, maxKeys int) *Book {
-	b := &Book{writer: newWriter(), folder: fmt.Sprintf("%.10x", sha256.Sum256([]byte(identity)))}
+	b := &Book{writer: newWriter(), folder: nameOf(identity)}
 	b.log = durable.NewLog(path.Join(usageFolder, b.folder), format, contents{b})
 	b.maxKeys.Store(int64(maxKeys))
 	return b
 }
 
-// LogName is what a store calls the book's log.
-func (b *Book) LogName() string { return "usage:" + b.folder }
+func nameOf(identity string) string { return fmt.Sprintf("%.10x", sha256.Sum256([]byte(identity))) }
+
+// LogName is what a store calls the log of a book with this identity.
+func LogName(identity string) string { return "usage:" + nameOf(identity) }
 
 // Kept is a book as one config keeps it.
 type Kept struct {

@@ -208,3 +208,12 @@ func DeleteIfEnded[R ~string](ctx context.Context, s *Storage, key string, forma
 	}
 	return errors.Join(f.delete(ctx, s, &names), s.RemoveIfEmpty(ctx, key))
 }
+
+// ReaderOf reads a log that nobody keeps.
+func ReaderOf[R ~string](ctx context.Context, s *Storage, key string, format *Format[R]) Reader[R] {
+	return func(take func([]R)) error {
+		f := folder[R]{key: key, format: format, unreadable: map[string]error{}}
+		_, err := f.read(ctx, s, nil, take)
+		return err
+	}
+}

@@ -26,6 +26,8 @@ type Buckets struct {
 	heededUntil atomic.Int64
 	// family is that of [Buckets.SetFamily], and uncopiedAt when a copy last found no room.
 	family, uncopiedAt atomic.Int64
+	// user is the limiter that last put an event to a store for these counts.
+	user atomic.Pointer[Limiter]
 	// listing guards the shards' lists of keys, and keeps the table from being resized.
 	// It is taken before a shard's lock, and never for an event.
 	listing sync.Mutex
@@ -273,6 +275,10 @@ func (b *Buckets) refund(now int64, c *Charge) {
 	if b.algorithm == FixedWindow {
 		// What was spent in a period that has ended gives the next one nothing.
 		refunded = k.fixedLargest(now)
+	}
+	// A copy of a log has the times at which this node learned of the events.
+	if k.log != nil && b.linked.Load() && !k.log.has(c.Receipt.At) && c.Receipt.At > now-k.window() {
+		k.log.dropNewest(c.Cost)
 	}
 	k.refund(now, c)
 	if b.algorithm == FixedWindow {

@@ -164,6 +164,30 @@ func (b *Buckets) Debtors() (keys []Key) {
 	return keys
 }
 
+// NoteUse is for a limiter that asks its store about new events.
+func (l *Limiter) NoteUse() {
+	if l.Buckets.user.Load() == nil || l.Superseded() {
+		l.Buckets.user.Store(l)
+	}
+}
+
+// Superseded reports that a later config keeps the table's counts in another store, or under
+// another name. What is left to settle is then owed to that one.
+func (l *Limiter) Superseded() bool {
+	user := l.Buckets.user.Load()
+	return user != nil && (user.Store != l.Store || user.BucketSpace != l.BucketSpace)
+}
+
+// RefundCopy makes a debt of the refund of what the store admitted, and reports whether it did.
+// A key with no count left is not saved, so such a refund is better sent while it can be.
+func (b *Buckets) RefundCopy(now int64, c *Charge) bool {
+	if used := b.Offer(0, c.Key).used(b.algorithm, b.time(micros(now))); used < c.Cost || used == c.Cost && !c.Limiter.Superseded() {
+		return false
+	}
+	b.refund(micros(now), c)
+	return true
+}
+
 // Uncopied reports whether, within the last minute, the table had no room for a copy.
 func (b *Buckets) Uncopied(now int64) bool {
 	last := b.uncopiedAt.Load()
@@ -300,7 +324,9 @@ func (b *Buckets) restoreLink(now int64, s *shard, v *Saved, meanwhile int64) {
 	if _, linked := s.links[v.Key.fingerprint()]; !linked {
 		b.noteLocal(now, s, v.Key, meanwhile, true)
 	}
-	put(&s.links, v.Key.fingerprint(), link{v.Key, v.Link.Stamp, v.Link.Local + s.links[v.Key.fingerprint()].local})
+	// Settlements that were queued ended with their process, so only the debt is still to come.
+	local := v.Link.Debt.Amount - v.Link.Debt.Paid
+	put(&s.links, v.Key.fingerprint(), link{v.Key, v.Link.Stamp, local + s.links[v.Key.fingerprint()].local})
 	if saved, later := v.Link.Debt, s.debts[v.Key]; saved.ID != 0 && !later.offered {
 		saved.Edits, saved.Amount = saved.Edits+later.Edits, saved.Amount+later.Amount
 		put(&s.debts, v.Key, debt{saved, true})

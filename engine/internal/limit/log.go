@@ -1,6 +1,7 @@
 package limit
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 )
@@ -106,6 +107,11 @@ func (l *eventLog) refund(at, cost int64) {
 	if live[i].total == before {
 		l.records = slices.Delete(l.records, l.head+i, l.head+i+1)
 	}
+}
+
+func (l *eventLog) has(at int64) bool {
+	_, found := slices.BinarySearchFunc(l.live(), at, func(r record, at int64) int { return cmp.Compare(r.at, at) })
+	return found
 }
 
 // dropNewest takes a cost out of the latest records.

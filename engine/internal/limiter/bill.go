@@ -74,14 +74,14 @@ func (l *Limiter) openBook(base time.Duration) {
 	if l.periods == nil || l.Rehearses {
 		return
 	}
-	identity := l.main.SlotSpace
+	identity := l.atHome(l.main.SlotSpace)
 	l.book = &billing.Kept{MaxKeys: l.MaxKeys, Book: pool.Memory(l.Leases, "usage", identity, func() *billing.Book { return billing.New(identity, l.MaxKeys) })}
 	// A ban outlasts a restart, so its label must too.
 	if l.Storage != nil && (l.Persists || l.Calendar == nil && l.Ban != nil) {
 		l.book.At = &durable.Place{Storage: l.Storage, Log: l.Policy.Log}
 	}
 	if l.Store != nil {
-		l.book.Fleet = l.Store.Log(l.book.LogName())
+		l.book.Fleet = l.Store.Log(billing.LogName(l.main.SlotSpace))
 	} else if l.Calendar != nil {
 		periods, buckets := l.periods, l.main.Buckets
 		l.book.Counted = func() (*billing.Period, iter.Seq2[limit.Key, int64]) {

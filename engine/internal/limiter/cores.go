@@ -50,10 +50,10 @@ var impersonal = []key.AttributeKind{key.AttributeHost, key.AttributeMethod, key
 
 func (l *Limiter) openCores(window time.Duration) {
 	// Slots do not depend on the rate, so requests in flight stay counted when only the rate changes.
-	slotSpace := fmt.Sprintf("%s %q /%d /%d", l.Policy, l.Keys.String(), l.Keys.V4, l.Keys.V6)
+	slotSpace := l.slotSpace()
 	if l.Wait != 0 {
 		// The room is that of earlier configs, so that a reload keeps the order.
-		room := pool.Memory(l.Leases, "waiting", slotSpace, waiting.NewRoom)
+		room := pool.Memory(l.Leases, "waiting", l.atHome(slotSpace), waiting.NewRoom)
 		l.turn = &waiting.Rule{Room: room, Wait: l.Wait, MaxWaiting: l.MaxWaiting, SharedKey: len(l.Keys.Parts) == 0, Exiting: l.Exiting}
 		l.turn.SharedLines = !slices.ContainsFunc(l.Keys.Attributes(), func(a key.Attribute) bool { return !slices.Contains(impersonal, a.Kind) })
 	}
@@ -109,16 +109,14 @@ func (l *Limiter) buildCore(slotSpace string, window time.Duration, f form) *lim
 		core.CountOnly, core.HearsResets = l.Policy.MarksRequests(), l.StoreName == control.FleetStore
 	}
 	if !f.withoutRates {
-		core.Buckets = pool.Memory(l.Leases, "buckets", fmt.Sprint(core.BucketSpace, " ", algorithm), func() *limit.Buckets {
-			return limit.NewBuckets(algorithm, maxKeys)
-		})
+		core.Buckets = l.openBuckets(core.BucketSpace, algorithm, maxKeys)
 	}
 	if f.bare {
 		return core
 	}
 	core.WhenFull, core.Concurrent = l.WhenFull, l.Concurrent
 	if l.Concurrent > 0 {
-		core.Slots = pool.Memory(l.Leases, "slots", slotSpace, func() *limit.Slots { return limit.NewSlots(maxKeys) })
+		core.Slots = pool.Memory(l.Leases, "slots", l.atHome(slotSpace), func() *limit.Slots { return limit.NewSlots(maxKeys) })
 	}
 	if l.Counted != nil && l.Counted.After {
 		core.Spending = limit.Deferred

@@ -36,6 +36,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/recent"
 	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
 	"github.com/caddyguard/caddy-guard/engine/internal/statuses"
+	"github.com/caddyguard/caddy-guard/engine/internal/succession"
 	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 	"github.com/caddyguard/caddy-guard/engine/internal/waiting"
 	"github.com/caddyguard/caddy-guard/internal/throttle"
@@ -97,6 +98,13 @@ type Host struct {
 	// Overrides returns those that bear on the policy's clients.
 	Overrides func() *control.InForce
 	Leases    *pool.Leases
+	// Succession finds the earlier limiter that this one continues, by its name or its Place.
+	Succession *succession.Load
+	Place      succession.Place
+	// Wrap names the limiter and its line in an error.
+	Wrap func(error) error
+	// InFleet is set if bans are shared with other nodes.
+	InFleet bool
 	// Store is nil for counts in memory, as all are in a replay.
 	Store *redisstore.Store
 	// Rehearses is set in a replay, which bills nobody.
@@ -148,6 +156,7 @@ type Limiter struct {
 	unknownTiers unknownTiers
 	// periods is set on a calendar, and for labels.
 	periods *billing.Periods
+	lineage *succession.Limiter
 }
 
 // Open gives a rule its state. It takes over an earlier config's counts if their identity is the same.
@@ -156,7 +165,7 @@ func Open(rule Rule, host Host, terms *Terms) *Limiter {
 	l.terms.Store(terms)
 	l.purpose = purposeOf(rule.Counted)
 	l.readsSigns = l.purpose != againstVolume || rule.Ban != nil
-	l.openCores(terms.Quota.Window)
+	l.inherit(terms.Quota.Window)
 
 	space := l.main.BucketSpace
 	l.full = pool.Zero[shortages](l.Leases, "full", fmt.Sprint(space, " ", l.Algorithm, l.MaxKeys))
@@ -171,9 +180,6 @@ func Open(rule Rule, host Host, terms *Terms) *Limiter {
 		l.openBans()
 	}
 	l.openRecent()
-	l.openSaved()
-	l.openKeepers()
-	l.openBook(terms.Quota.Window)
 	if l.Counted != nil {
 		l.charging |= verdict.ByStatus
 	}

@@ -25,6 +25,11 @@ func (l *Limiter) openKeepers() {
 		keeper := pool.Memory(l.Leases, "copies", fmt.Sprintf("%p %p %s", l.Store, core.Buckets, core.BucketSpace), func() *redisstore.Keeper { return l.Store.Keeper(core) })
 		l.keepers = append(l.keepers, keeper)
 	}
+	l.lineage.LeaveStore = func() {
+		for _, keeper := range l.keepers {
+			keeper.Sweep()
+		}
+	}
 }
 
 // openSaved has the tables of a limiter that persists kept in storage.
@@ -33,8 +38,9 @@ func (l *Limiter) openSaved() {
 		return
 	}
 	for _, core := range l.tables() {
-		keep := func() (*persist.Table, error) { return persist.Keep(core.BucketSpace, core.Buckets), nil }
-		table, _ := pool.Acquire(l.Leases, "saved", core.BucketSpace, keep, (*persist.Table).Close) // keep cannot fail
+		identity := l.atHome(core.BucketSpace)
+		keep := func() (*persist.Table, error) { return persist.Keep(identity, core.Buckets), nil }
+		table, _ := pool.Acquire(l.Leases, "saved", identity, keep, (*persist.Table).Close) // keep cannot fail
 		l.saved = append(l.saved, persist.Kept{Table: table, At: &durable.Place{Storage: l.Storage, Log: l.Policy.Log}})
 	}
 }

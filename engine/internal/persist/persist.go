@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"path"
 	"regexp"
 	"slices"
@@ -154,3 +155,15 @@ func (tables Tables) clean(ctx context.Context, storage *durable.Storage, wall i
 }
 
 var folderName = regexp.MustCompile(`^[0-9a-f]{20}$`)
+
+// CountKeys returns how many keys have saved counts under an identity, as far as they can be read.
+func CountKeys(ctx context.Context, storage *durable.Storage, identity string) (keys int) {
+	f, err := fold(durable.ReaderOf(ctx, storage, folderOf(identity), format), math.MaxInt64, time.Now().UnixMicro())
+	if err != nil {
+		return 0
+	}
+	for range drain(f.totals[:]) {
+		keys++
+	}
+	return keys
+}

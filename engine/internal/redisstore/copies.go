@@ -38,8 +38,9 @@ func (s *Store) adoptCopies(r *request) {
 func (s *Store) inStep(d *deadline, charges []limit.Charge, ask func(unchecked bool) error) error {
 	var ahead []bucketOf
 	for i := range charges {
-		if c := &charges[i]; c.Limiter.Copies && !s.isFull() {
-			if _, is := c.Limiter.Buckets.StampOf(s.now(), c.Key); is {
+		if c := &charges[i]; c.Limiter.Copies {
+			c.Limiter.NoteUse()
+			if _, is := c.Limiter.Buckets.StampOf(s.now(), c.Key); is && !s.isFull() {
 				ahead = append(ahead, bucketOf{c.Limiter, c.Key})
 			}
 		}
@@ -178,6 +179,7 @@ func (s *Store) Keeper(l *limit.Limiter) *Keeper { return &Keeper{store: s, limi
 // lost some. It returns at once. whole means that no saved counts are still to be restored.
 func (k *Keeper) Tend(whole bool) {
 	s := k.store
+	k.limiter.NoteUse()
 	if s.connection.Load() == nil || !k.working.TryLock() {
 		return
 	}

@@ -65,7 +65,10 @@ func (s *Store) renew(leases []uint64) bool {
 // Refund gives back the cost of a charge that was Spent.
 func (s *Store) Refund(c limit.Charge) {
 	c.Holding = false
-	s.settle(&c)
+	// A debt in memory counts at once, and is saved.
+	if owed := c.Limiter.Copies && (s.Health().Down || c.Limiter.Superseded()) && c.Limiter.Buckets.RefundCopy(s.now(), &c); !owed {
+		s.settle(&c)
+	}
 	s.Forget(c.Limiter, c.Key)
 }
 

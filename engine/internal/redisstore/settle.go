@@ -51,7 +51,7 @@ func (st *settlement) request(s *Store) *request {
 // error, the charge's receipt says whether the store will still count it.
 func (s *Store) spend(now int64, c *limit.Charge) error {
 	away := s.justStalled() || s.Health().Down
-	if away && c.Limiter.Copies {
+	if c.Limiter.Copies && (away || c.Limiter.Superseded()) {
 		return errDown // a debt in memory has no bound, and is saved
 	}
 	d := s.newDeadline(s.settings.Timeout)

@@ -82,11 +82,8 @@ function slidingLog.spend(b, cost, _, size)
   return logged(b), at
 end
 
-function slidingLog.refund(b, at, cost)
-  local index = firstReaching(b, AT, at)
-  if index > b.count or record(b, index)[AT] ~= at then
-    return
-  end
+-- refundAt takes a cost out of one record, and returns how much that had of it.
+local function refundAt(b, index, cost)
   local before = index > b.head and record(b, index - 1)[TOTAL] or b.start
   local own = record(b, index)[TOTAL] - before
   cost = min(cost, own)
@@ -101,6 +98,19 @@ function slidingLog.refund(b, at, cost)
     call('RPUSH', b.key, unpack(tail, i, min(i + 999, #tail)))
   end
   b.count, b.records, b.stored = index - 1 + #tail, {}, ''
+  return cost
+end
+
+function slidingLog.refund(b, at, cost)
+  local index = firstReaching(b, AT, at)
+  if index <= b.count and record(b, index)[AT] == at then
+    refundAt(b, index, cost)
+  elseif b.born and string.byte(b.notes) == 0 and at > now - b.window then
+    -- A log that was put back from a copy has other times. Notes begin with 0 unless it was reset.
+    while cost > 0 and newest(b) do
+      cost = cost - refundAt(b, b.count, cost)
+    end
+  end
 end
 
 -- storeLog writes the bucket over the last record that no longer counts, and
