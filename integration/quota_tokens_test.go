@@ -2,16 +2,21 @@ package integration
 
 import (
 	"bufio"
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 	"golang.org/x/net/websocket"
 
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
@@ -192,6 +197,39 @@ func TestAWebSocketPaysForEachResponse(t *testing.T) {
 	}
 	o.wantUsed("llm", "greedy", 15_000)
 	o.Want(429, "/llm/v1/chat/completions", asCustomer("greedy"))
+}
+
+// Go serves WebSockets over HTTP/2 only with a setting, and its client sends none, so this writes the frames.
+func TestAWebSocketOverHTTP2Pays(t *testing.T) {
+	t.Parallel()
+	vendors := httptest.NewServer(http.HandlerFunc(serveVendors))
+	t.Cleanup(vendors.Close)
+	o := operator{ct.New(t), t}
+	o.Env = []string{"GODEBUG=http2xconnect=1"}
+	o.Start("{\nservers {\nprotocols h1 h2c\n}\n}\n:$PORT {\n" + tokenBudget("llm", "1M/month", "cost llm_tokens") + "reverse_proxy " + vendors.Listener.Addr().String() + "\n}")
+	conn := limitSend(t, o.Caddy, "127.0.0.1", http2.ClientPreface)
+	var fields bytes.Buffer
+	for pair := range slices.Chunk([]string{
+		":method", "CONNECT", ":protocol", "websocket", ":scheme", "http", ":authority", "localhost", ":path", "/llm/v1/realtime",
+		"origin", "http://localhost", "sec-websocket-version", "13", "x-customer-id", "acme",
+	}, 2) {
+		_ = hpack.NewEncoder(&fields).WriteField(hpack.HeaderField{Name: pair[0], Value: pair[1], Sensitive: true})
+	}
+	framer := http2.NewFramer(conn, conn)
+	err := errors.Join(framer.WriteSettings(), framer.WriteHeaders(http2.HeadersFrameParam{StreamID: 1, BlockFragment: fields.Bytes(), EndHeaders: true}),
+		framer.WriteData(1, false, []byte("\x81\x82\x00\x00\x00\x00hi")))
+	for received := ""; err == nil && !strings.Contains(received, "5000}}}"); {
+		var frame http2.Frame
+		frame, err = framer.ReadFrame()
+		if data, ok := frame.(*http2.DataFrame); ok {
+			received += string(data.Data())
+		}
+	}
+	if conn.Close(); err != nil {
+		t.Fatal(err)
+	}
+	limitAwaitInFlight(t, o.Caddy, "llm", 0)
+	o.wantUsed("llm", "acme", 5000)
 }
 
 func TestOnlyALongWaitTellsSDKsNotToRetry(t *testing.T) {

@@ -255,3 +255,14 @@ func BenchmarkMillionKeys(b *testing.B) {
 	}
 	b.ReportMetric(float64(after.HeapAlloc-before.HeapAlloc)/1e6, "B/key")
 }
+
+// BenchmarkJot is what an event of one of 10,000 busy keys adds, with its part in entering the notes.
+func BenchmarkJot(b *testing.B) {
+	book, period := New("", 1e5), thisMonth()
+	for i := uint64(0); b.Loop(); i++ {
+		book.Jot(Note{Period: period, Key: limit.Key{Lo: i % 10_000}, Cost: 1, Terms: Terms{Label: "a customer"}})
+		if i%10_000 == 0 {
+			book.Enter(nowMilli())
+		}
+	}
+}
