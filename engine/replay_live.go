@@ -78,7 +78,7 @@ func (p *Policy) draftGate(changes api.Settings) (*Gate, error) {
 		return nil, err
 	}
 	draft.configured, draft.exempt, *private.friends = *tuned, p.exempt, *p.engine.friends
-	draft.configured.Mode = ModeEnforce
+	draft.configured.Mode, private.crawlers = ModeEnforce, p.engine.crawlers
 	private.control.Borrow(p.engine.control)
 	return (&Gate{kind: p.Kind()}).judgingBy(private, []*Policy{draft}), nil
 }

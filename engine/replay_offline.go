@@ -91,6 +91,7 @@ func (r *Rehearsal) Judge(g *Gate, ev *Event, outcome Outcome) Decisions {
 		return nil
 	}
 	g = g.current()
+	r.counts.Meet(r.engine.crawlers, ev)
 	var unjudged []*Policy
 	for _, p := range g.policies {
 		if why := p.rules.unrecorded(ev); why != "" && !p.exempt.Covers(ev.Client) {
@@ -144,6 +145,7 @@ func (r *Rehearsal) Judge(g *Gate, ev *Event, outcome Outcome) Decisions {
 
 // Banned is [Engine.Banned] for a recorded request, which then goes no further.
 func (r *Rehearsal) Banned(ev *Event) bool {
+	r.counts.Meet(r.engine.crawlers, ev)
 	d, banned := r.engine.Banned(ev)
 	if banned {
 		r.counts.Refuse(replay.Refusal{Client: ev.Client, Policy: d.Policy.Name(), Reason: d.Reason.String(), Attributes: ev.Attributes, Prefixes: d.Policy.Prefixes})

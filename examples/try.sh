@@ -37,14 +37,17 @@ trap clean_up EXIT
 cd "$work"
 
 # The copy listens on loopback alone, has a made-up database, and asks the stand-in
-# for https://host/path as /host/path. Unless it names proxies, it trusts this machine
-# as one, so that curl can play any client. None of that may be in the example itself.
+# for https://host/path as /host/path, and for every crawler's ranges.
+# Unless it names proxies, it trusts this machine as one, so that curl can play any client.
+# None of that may be in the example itself.
 cp -R "$root/examples/$name/." "$root/examples/stand-in.mmdb" .
 original=$root/examples/$name/Caddyfile
 awk -v publisher="http://127.0.0.1:$app_port/" -v trust='\t\ttrusted_proxies static 127.0.0.1/32' '
 	NR == FNR { written[$1] = 1; next }
+	FNR == 1 && !("{" in written) { print "{\n\tdefault_bind 127.0.0.1\n\tservers {\n" trust "\n\t}\n}\n" }
 	/(allow|deny)_url / { gsub("https://", publisher) }
 	{ sub(/GeoLite2-ASN\.mmdb/, "stand-in.mmdb"); print }
+	$1 == "guard" && ("bot_acl" in written) { print "\t\tcrawlers {\n\t\t\tranges all " publisher "crawlers.json\n\t\t\tresolvers off\n\t\t}" }
 	$0 == "{" { print "\tdefault_bind 127.0.0.1" }
 	$0 == "{" && !("servers" in written) { print "\tservers {\n" trust "\n\t}" }
 	$1 == "servers" && !("trusted_proxies" in written) { print trust }
@@ -90,6 +93,8 @@ if [[ $name = cluster ]]; then
 	SITE=$SITE2 CADDY_ADMIN=$ADMIN2 XDG_DATA_HOME=$work/data2 start caddy2.log "$serving" caddy run
 fi
 start caddy.log "$serving" caddy run
+# Caddy serves without waiting for the crawlers' ranges.
+[[ $name != crawlers ]] || caddy guard refresh >/dev/null
 
 echo "Serving a copy of examples/$name. Its log is caddy.log. Type exit when you are done."
 PS1="$name\$ " HISTFILE=$work/history bash --norc || true

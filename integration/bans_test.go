@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -392,8 +393,8 @@ func TestTheFail2banExample(t *testing.T) {
 	ssh := func(client string) l4Client { return l4To(o.Caddy, "PORT_SSH").sending(l4ProxyHeader(t, client)) }
 
 	o.Want(429, "/.git/config", ct.From("203.0.113.1"))
-	o.WantEach([]int{401, 401, 401, 401, 401, 429, 403}, "/login", ct.Method("POST"), ct.From("203.0.113.2"))
-	for n := range 12 {
+	o.WantEach(append(slices.Repeat([]int{401}, 10), 429, 403), "/login", ct.Method("POST"), ct.From("203.0.113.2"))
+	for n := range 32 {
 		o.Get(fmt.Sprint("/backup", n), ct.From("203.0.113.3"))
 		o.Want(404, fmt.Sprint("/broken", n, ".png"), ct.From("192.0.2.1"), ct.Header("Sec-Fetch-Dest", "image"))
 		conn, _ := ssh("203.0.113.4").open(t)

@@ -8,6 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-rod/rod"
+	"github.com/go-rod/rod/lib/input"
+
 	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 	"github.com/caddyguard/caddy-guard/internal/challengetest"
@@ -278,4 +281,42 @@ func TestMistakesWithCrawlersAndShorthands(t *testing.T) {
 		c.WantLoadError(ct.Site(mistake[0], mistake[1]), mistake[2])
 	}
 	c.Want(403, "/", ct.Header("User-Agent", gptbotAgent))
+}
+
+func TestReplayNamesTheCrawlersInALog(t *testing.T) {
+	t.Parallel()
+	w, log := newCrawlerWorld(t), ""
+	for _, visit := range [][2]string{
+		{googleAddress, googlebotAgent}, {googleAddress, googlebotAgent}, {strangerAddress, googlebotAgent},
+		{yandexAddress, "YandexBot/3.0"}, {"203.0.113.2", gptbotAgent}, {"203.0.113.3", editorAgent},
+	} {
+		log += fmt.Sprintf("%s - - [14/Jan/2026:12:00:00 +0000] \"GET / HTTP/1.1\" 200 2 \"-\" %q\n", visit[0], visit[1])
+	}
+	o := operator{ct.New(t).WriteFile("access.log", log), t}
+	replay := func(directives string, texts ...string) {
+		t.Helper()
+		o.run("replay access.log --config "+o.WriteConfig(ct.Site(w.block(""), directives)), texts...)
+	}
+	replay("rate_limit 1/h", "googlebot search claimed 3 1", "gptbot ai claimed 1 0", "rate_limit: googlebot (search, claimed)")
+	if asked := w.dns.Asked(); len(asked) > 0 {
+		t.Errorf("a config without a bot_acl asked DNS for %v", asked)
+	}
+	replay("bot_acl deny ai impostor\nrate_limit 9/h",
+		"googlebot search ranges 2 0", "googlebot search impostor 1 1", "yandexbot search dns 1 0", "gptbot ai claimed 1 1")
+}
+
+func dashboardNamesCrawlers(t *testing.T, browser *rod.Browser) {
+	w := newCrawlerWorld(t)
+	c := ct.Start(t, ct.Site(w.block(""), "bot_acl deny impostor"))
+	awaitAnswer(t, c, 403, "/", crawlingAs(googlebotAgent, strangerAddress)...)
+	c.Want(200, "/", crawlingAs(googlebotAgent, googleAddress)...)
+	link, _ := startDashboard(t, c)
+	b := openTab(t, browser, link)
+	b.see("#top", strangerAddress, "googlebot (search, impostor)")
+	b.see("#crawlers", "googlebot", "verified by ranges", "impostor")
+	b.click("#explain-more summary")
+	b.fill("#explain [name=address]", yandexAddress)
+	b.fill("#explain [name=agent]", "YandexBot/3.0")
+	b.press(input.Enter)
+	b.see("#explanation", "yandexbot (search, verified by DNS)")
 }

@@ -30,6 +30,7 @@ func TestDashboard(t *testing.T) {
 		"200 sites":                   dashboardManySites,
 		"200 tenants and 300 bans":    dashboardTenants,
 		"5,000 policies":              dashboardManyPolicies,
+		"crawlers":                    dashboardNamesCrawlers,
 		"a held answer":               dashboardShowsAHeldAnswer,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -198,6 +198,7 @@ func showLogReplay(w io.Writer, replay *caddymodule.LogReplay, all bool) {
 
 	showReplayedPolicies(w, replay.Policies, all)
 	showReplayClients(w, replay.TopClients, "POLICY", func(c api.ReplayClient) string { return c.Policy })
+	showCrawlers(w, replay.Crawlers)
 	showUnjudged(w, replay.Unjudged, all)
 	showReplayNotes(w, replay.Notes)
 }

@@ -72,7 +72,7 @@ func showReplayClients(w io.Writer, clients []api.ReplayClient, heading string, 
 		if c.Challenged {
 			c.Reason += " (challenged)"
 		}
-		rows.row(c.Client, fmt.Sprint(c.WouldBlock), cell(c), c.Reason, ellipsis(lastRefused(c), 48), ellipsis(c.UserAgent, 48))
+		rows.row(c.Client, fmt.Sprint(c.WouldBlock), cell(c), withCrawler(c.Reason, c.Crawler), ellipsis(lastRefused(c), 48), ellipsis(c.UserAgent, 48))
 	}
 	rows.flush()
 }

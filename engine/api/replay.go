@@ -75,13 +75,14 @@ type ReplayClient struct {
 	Requests   uint64 `json:"requests,omitempty"`
 	WouldBlock uint64 `json:"would_block"`
 	// The rest describes its last refused request.
-	Policy     string `json:"policy"`
-	Reason     string `json:"reason"`
-	UserAgent  string `json:"user_agent"`
-	Host       string `json:"host"`
-	Method     string `json:"method"`
-	Path       string `json:"path"`
-	Challenged bool   `json:"challenged,omitempty"`
+	Policy     string   `json:"policy"`
+	Reason     string   `json:"reason"`
+	UserAgent  string   `json:"user_agent"`
+	Host       string   `json:"host"`
+	Method     string   `json:"method"`
+	Path       string   `json:"path"`
+	Challenged bool     `json:"challenged,omitempty"`
+	Crawler    *Crawler `json:"crawler,omitempty"`
 }
 
 // OfflineReplay is the result of a replay of access logs.
@@ -89,6 +90,8 @@ type OfflineReplay struct {
 	ReplaySummary
 	Policies []ReplayedPolicy `json:"policies"`
 	Unjudged []Unjudged       `json:"unjudged"`
+	// Crawlers are those among the requests that met a policy, the busiest first.
+	Crawlers []CrawlerCount `json:"crawlers,omitempty"`
 }
 
 // ReplayedPolicy counts one policy's decisions in an offline replay.

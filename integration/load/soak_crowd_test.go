@@ -54,6 +54,7 @@ func newCrowd(t *testing.T, server *ct.Caddy) *crowd {
 		{25 * ms, c.returnAsRegular},
 		{200 * ms, c.readForge},
 		{50 * ms, c.connectDirectly},
+		{50 * ms, c.indexAmidImpostors()},
 
 		{20 * ms, c.comeFromListedAddresses},
 		{20 * ms, c.scan},
@@ -168,6 +169,22 @@ func (c *crowd) connectDirectly() {
 func (c *crowd) comeFromListedAddresses() {
 	for _, client := range []string{"203.0.113.1", alwaysPublished, "198.51.100.1"} {
 		c.want(http.StatusForbidden, client, "/", ct.From(client))
+	}
+}
+
+const searchEngine = "192.0.2.77"
+
+var asYandex = ct.Header("User-Agent", "YandexBot/3.0")
+
+// indexAmidImpostors is a crawler that DNS has verified, an AI crawler, and false claims from a thousand networks.
+func (c *crowd) indexAmidImpostors() (step func()) {
+	n := 0
+	return func() {
+		n++
+		impostor := ct.From(fmt.Sprintf("2a01:%x::1", n%1000))
+		c.want(http.StatusOK, "the search engine", "/indexed", ct.From(searchEngine), asYandex)
+		c.want(http.StatusForbidden, "an impostor", "/indexed", impostor, asYandex)
+		c.want(http.StatusForbidden, "an AI crawler", "/", impostor, ct.Header("User-Agent", "GPTBot/1.2"))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
+	"github.com/caddyguard/caddy-guard/internal/dnstest"
 	"github.com/caddyguard/caddy-guard/internal/redistest"
 )
 
@@ -26,8 +27,8 @@ const (
 	tableKeys       = 2000
 )
 
-// everythingSite takes the publisher's URL, the store's, and a number for each
-// generation. $PORT is behind a proxy on 127.0.0.1, and also takes other peers.
+// everythingSite takes the publisher's URL, the store's, a number for each generation,
+// and a DNS server. $PORT is behind a proxy on 127.0.0.1, and also takes other peers.
 var everythingSite = fmt.Sprintf(`{
 	servers {
 		trusted_proxies static 127.0.0.1/32
@@ -55,6 +56,12 @@ var everythingSite = fmt.Sprintf(`{
 			refresh 1s
 		}
 		geo_locator default mmdb countries.mmdb
+		bot_acl search allow search
+		crawlers {
+			ranges all off
+			ranges gptbot %%[1]s/list
+			resolvers %%[4]s
+		}
 		rate_limit connections {
 			unit connections
 			concurrent %[2]d
@@ -94,6 +101,8 @@ var everythingSite = fmt.Sprintf(`{
 :$PORT {
 	ip_acl blocklist published
 	geo_acl deny DE
+	bot_acl deny ai impostor
+	bot_acl /indexed search
 	rate_limit scan generation
 	rate_limit /.env trap
 	rate_limit /page pages
@@ -134,6 +143,7 @@ type everything struct {
 	store        *redistest.Server
 	publisher    publisher
 	publisherURL string
+	dns          *dnstest.Server
 }
 
 // In each cycle the lists change, the store stalls and returns, and the config is
@@ -145,6 +155,8 @@ func TestSoakEverything(t *testing.T) {
 	c := ct.New(t).WriteFile("damaged.txt", "192.0.2.1\n192.0.2.300\n")
 	c.ExpectError("store is down")
 	e := &everything{crowd: newCrowd(t, c), store: redistest.Start(t, redistest.Options{})}
+	e.dns = dnstest.Start(t)
+	e.dns.Both(searchEngine, "spider.yandex.com")
 	lists := httptest.NewServer(&e.publisher)
 	defer lists.Close()
 	e.publisherURL = lists.URL
@@ -155,6 +167,7 @@ func TestSoakEverything(t *testing.T) {
 	c.Start(e.config(0))
 	e.awaitStore(1)
 	banPeer(t, c)
+	ct.Eventually(t, "the search engine's proof", func() bool { return c.Get("/indexed", ct.From(searchEngine), asYandex).Status == http.StatusOK })
 
 	var warm vitals
 	start := time.Now()
@@ -189,7 +202,7 @@ func TestSoakEverything(t *testing.T) {
 }
 
 func (e *everything) config(generation int) string {
-	return fmt.Sprintf(everythingSite, e.publisherURL, e.store.URL(), generation)
+	return fmt.Sprintf(everythingSite, e.publisherURL, e.store.URL(), generation, e.dns.Address)
 }
 
 func (e *everything) awaitStore(up float64) {

@@ -117,6 +117,13 @@ func (s *sandbox) tryLoad(t *testing.T, released releasedConfig, text string) (s
 	config.Admin = object{"config": object{"persist": false}}
 	delete(config.Apps, "tls")
 	delete(config.Apps, "pki")
+	if strings.Contains(text, `"bot_acl`) {
+		if config.Apps["guard"] == nil {
+			config.Apps["guard"] = object{}
+		}
+		// A bot_acl has sources that no config names.
+		config.Apps["guard"]["crawlers"] = object{"ranges": object{"all": "http://" + s.upstream + "/published-list"}, "resolvers": "off"}
+	}
 
 	for _, server := range members(config.Apps["http"], "servers") {
 		sites = append(sites, ct.FreePort(t))

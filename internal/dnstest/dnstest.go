@@ -13,6 +13,8 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 )
 
+const mostRemembered = 10_000
+
 // Server answers from its own records, and says that other names do not exist.
 type Server struct {
 	// Address is its host:port.
@@ -57,7 +59,9 @@ func (s *Server) answer(query []byte) []byte {
 	name := strings.ToLower(question.Name.String())
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.asked = append(s.asked, name)
+	if len(s.asked) < mostRemembered {
+		s.asked = append(s.asked, name)
+	}
 	m.Response, m.RecursionAvailable, m.Additionals = true, true, nil
 	switch {
 	case slices.ContainsFunc(s.silentFor, func(zone string) bool { return strings.HasSuffix(name, zone) }):
@@ -124,7 +128,7 @@ func (s *Server) Ignore(zone string) {
 	s.silentFor = append(s.silentFor, zone)
 }
 
-// Asked returns the names of all queries so far.
+// Asked returns the names of the first queries.
 func (s *Server) Asked() []string {
 	s.mu.Lock()
 	defer s.mu.Unlock()

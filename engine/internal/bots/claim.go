@@ -1,6 +1,8 @@
 package bots
 
 import (
+	"encoding/binary"
+	"math/bits"
 	"slices"
 	"strings"
 	"sync"
@@ -68,22 +70,47 @@ func hashOfStart(text string) uint32 {
 	return (uint32(text[2])<<16 | uint32(text[1])<<8 | uint32(text[0]) | lowerCase) * golden >> (32 - groupBits)
 }
 
-// separators come before a product. A name after a slash or a dot is part of a URL.
-var separators = [256]bool{' ': true, '\t': true, '(': true, ')': true, '[': true, ';': true, ',': true, '"': true, '\'': true}
-
 // claim returns the first crawler that a User-Agent names, or nil.
 func (x *index) claim(agent string) *crawler {
 	agent = agent[:min(len(agent), longestAgent)]
-	for at := 0; at+shortestToken <= len(agent); at++ {
-		if group := x.groupOf[hashOfStart(agent[at:])]; group != 0 {
-			for i := range x.groups[group] {
-				if t := &x.groups[group][i]; t.isAt(agent, at) {
-					return t.crawler
+	if c := x.claimAt(agent, 0); c != nil {
+		return c
+	}
+	// Reading eight bytes at a time halves what a browser pays. The last eight may overlap with
+	// those before them, and fewer than eight have no room for a second product.
+	for start := 0; len(agent) >= 8 && start < len(agent)-shortestToken; start += 8 {
+		start = min(start, len(agent)-8)
+		for found := separatorsIn(agent[start : start+8]); found != 0; found &= found - 1 {
+			at := start + bits.TrailingZeros64(found)/8 + 1
+			if at+shortestToken <= len(agent) && x.groupOf[hashOfStart(agent[at:])] != 0 {
+				if c := x.claimAt(agent, at); c != nil {
+					return c
 				}
 			}
 		}
-		for at < len(agent) && !separators[agent[at]] {
-			at++
+	}
+	return nil
+}
+
+// separatorsIn sets the top bit of each of eight bytes after which a product can start: a space,
+// punctuation up to the comma, a semicolon or a bracket. After a slash or a dot, a name is part of a URL.
+func separatorsIn(text string) uint64 {
+	const each, top = 0x0101010101010101, 0x8080808080808080
+	word := binary.LittleEndian.Uint64([]byte(text))
+	upToComma := ^((word | top) - each*(','+1))
+	// ';' and '[' differ from '{' only in the bits 0x60.
+	bracket := ^(((word | each*0x60) ^ (each * '{') | top) - each)
+	return (upToComma | bracket) &^ word & top
+}
+
+func (x *index) claimAt(agent string, at int) *crawler {
+	if at+shortestToken > len(agent) {
+		return nil
+	}
+	group := x.groups[x.groupOf[hashOfStart(agent[at:])]]
+	for i := range group {
+		if group[i].isAt(agent, at) {
+			return group[i].crawler
 		}
 	}
 	return nil

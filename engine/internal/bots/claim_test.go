@@ -68,6 +68,18 @@ func TestClaims(t *testing.T) {
 	})
 }
 
+func TestATokenIsFoundAfterEverySeparatorAtEveryOffset(t *testing.T) {
+	for before := range 256 {
+		want := before <= ',' || strings.Contains(";[{", string(rune(before)))
+		for offset := range 17 {
+			agent := strings.Repeat("x", offset) + string([]byte{byte(before)}) + "YouBot" + strings.Repeat("/", offset%3)
+			if got := builtIn().claim(agent) != nil; got != want && len(agent) >= 8 {
+				t.Fatalf("%q: found is %v", agent, got)
+			}
+		}
+	}
+}
+
 func TestEveryTokenFindsItsOwnCrawler(t *testing.T) {
 	for _, c := range table {
 		if len(named(c.name)) != 1 || c.name != strings.ToLower(c.name) {

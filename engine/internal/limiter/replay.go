@@ -92,7 +92,7 @@ func (l *Limiter) Draft(live *Limiter, g *Group, keysRecorded bool, decide func(
 	draft.Judge = func() replay.Judgement {
 		g.Price.estimate = request.Cost
 		d, hold := decide(verdict.Event{Client: request.Client, Time: request.Time, Attributes: request})
-		judged := replay.Judgement{Hold: hold, Price: func(actual, now int64) {
+		judged := replay.Judgement{Hold: hold, Crawler: d.Crawler, Price: func(actual, now int64) {
 			for _, source := range hold.CostSources() {
 				hold.SettleCost(source, cost.Report{Cost: actual, Found: true, Whole: true}, http.StatusOK, now)
 			}

@@ -57,6 +57,8 @@ type Judgement struct {
 	LacksSlot bool
 	// Cost is what the request weighs against the draft's rate; zero if it is not put to that.
 	Cost int64
+	// Crawler is who a refused client claimed to be, if that was kept.
+	Crawler *api.Crawler
 	// Hold is what the request keeps until it is answered and has ended.
 	Hold Hold
 	// Price replaces the estimate of a request whose answer reported a cost.
@@ -147,7 +149,7 @@ func (r *liveRun) conclude(entry recent.Entry, judged Judgement) {
 	client := keyOrAddress(&entry)
 	request := inFlight{judged, client, entry.Time}
 	if request.Refusal != "" {
-		r.tally.refuse(client, Refusal{entry.Client, r.policy, request.Refusal, r.Current, request.Challenged, key.Prefixes{}})
+		r.tally.refuse(client, Refusal{entry.Client, r.policy, request.Refusal, r.Current, request.Challenged, key.Prefixes{}, request.Crawler})
 	} else if entry.UserAgentCut {
 		r.cutAgents++
 	}

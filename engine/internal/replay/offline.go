@@ -4,9 +4,12 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/bots"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
+	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 // UnrecordedError is what attributes return, in an offline replay, for a value
@@ -34,6 +37,10 @@ func WhyUnrecorded(from key.Attributes, attributes ...*key.Attribute) string {
 type Counts struct {
 	tally    tally
 	policies map[string]*PolicyCounts
+	crawlers bots.Census
+	// crawler is who the current request claims to be, once met is set.
+	crawler *api.Crawler
+	met     bool
 }
 
 // PolicyCounts is what one policy made of the requests.
@@ -46,11 +53,29 @@ type PolicyCounts struct {
 // Begin counts a request, and returns how many came before it.
 func (c *Counts) Begin(at int64) (earlier uint64) {
 	c.tally.saw(at)
+	c.crawler, c.met = nil, false
 	return c.tally.requests - 1
 }
 
+// Meet counts the crawler of the current request, once however many gates it comes to.
+func (c *Counts) Meet(directory *bots.Directory, ev *verdict.Event) {
+	if c.met {
+		return
+	}
+	c.crawler, c.met = directory.Identify(ev.Time, ev.Client, ev.Attributes), true
+	if c.crawler != nil {
+		c.crawlers.Add(ev.Time, c.crawler, 1, false)
+	}
+}
+
 // Refuse counts the current request as refused.
-func (c *Counts) Refuse(r Refusal) { c.tally.refuse(clientOf(r.Client, r.Prefixes), r) }
+func (c *Counts) Refuse(r Refusal) {
+	r.Crawler = c.crawler
+	if c.crawler != nil {
+		c.crawlers.Add(0, c.crawler, 0, true)
+	}
+	c.tally.refuse(clientOf(r.Client, r.Prefixes), r)
+}
 
 // Of returns the counts of a policy, for the caller to add to.
 func (c *Counts) Of(policy string) *PolicyCounts {
@@ -75,5 +100,6 @@ func (c *Counts) Report() api.OfflineReplay {
 			report.Unjudged = append(report.Unjudged, api.Unjudged{Policy: name, Reason: why, Requests: counts.Gaps[why]})
 		}
 	}
+	report.Crawlers = c.crawlers.Counts("", func(at int64) time.Time { return time.Unix(0, at).UTC() })
 	return report
 }

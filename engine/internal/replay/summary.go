@@ -55,6 +55,7 @@ type Refusal struct {
 	Challenged bool
 	// Prefixes are those of the policy, where a replay has several that may differ in them.
 	Prefixes key.Prefixes
+	Crawler  *api.Crawler
 }
 
 // tally adds up the requests of a replay in bounded memory.
@@ -105,7 +106,7 @@ func (t *tally) refuse(client limit.Key, r Refusal) {
 	if place := t.placeAmongLeaders(client); place != nil {
 		place.client, place.prefixes = client, r.Prefixes
 		shown := &place.shown
-		shown.Policy, shown.Reason, shown.Challenged = r.Policy, r.Reason, r.Challenged
+		shown.Policy, shown.Reason, shown.Challenged, shown.Crawler = r.Policy, r.Reason, r.Challenged, r.Crawler
 		if shown.Address = ""; key.IsHashed(client) && r.Client.IsValid() {
 			shown.Address = r.Client.String()
 		}

@@ -52,3 +52,7 @@ export const visible = (text) => text.replace(/[\p{Cc}\p{Cf}]/gu, (c) => `\\u{${
 export const isLimit = (rate) => parseInt(rate, 10) > 0;
 
 export const limit = ({ rate, burst }) => (isLimit(rate) ? `${rate}${burst ? `, burst ${burst}` : ""}` : "no rate limit");
+
+export const proofText = (proof) => ({ ranges: "verified by ranges", dns: "verified by DNS" })[proof] ?? proof;
+
+export const crawlerText = ({ name, category, proof }) => `${name} (${category}, ${proofText(proof)})`;

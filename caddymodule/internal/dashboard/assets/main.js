@@ -30,13 +30,13 @@ const unlessMissing = (error) => (error.status === 404 ? {} : Promise.reject(err
 // policies as for fifty. Caddy logs each request, so none is made in vain.
 async function load(name) {
   const query = listQuery();
-  const [status, own, { clients = [] }] = await Promise.all([
+  const [status, own, { clients = [], crawlers }] = await Promise.all([
     get("status", { ...query, history: !name && "total" }),
     name && get("status", { policy: name, history: "total" }).catch(unlessMissing),
     get("top", { policy: name, limit: topLimit() }).catch(unlessMissing),
   ]);
   const { overrides } = status.overrides.count > 0 ? await get("overrides") : { overrides: [] };
-  return { name, query, status, overrides, clients, policy: own?.policies?.[0], history: (own ?? status).history ?? [] };
+  return { name, query, status, overrides, clients, crawlers, policy: own?.policies?.[0], history: (own ?? status).history ?? [] };
 }
 
 async function poll() {
@@ -57,12 +57,12 @@ async function poll() {
 }
 
 // `clients` and `history` are undefined while they load.
-function show({ name, query, status, overrides, clients, policy, history }) {
+function show({ name, query, status, overrides, clients, crawlers, policy, history }) {
   const since = policy?.since ?? status.totals.since;
   showPolicies(status, query, name);
   showSummary(status, name, policy, !history);
   showChart(history, since);
-  showTop(clients, name, status.time);
+  showTop(clients, crawlers, name, status.time);
   showBans(status, name, policy);
   showUsage(policy);
   showEditor(policy, overrides);

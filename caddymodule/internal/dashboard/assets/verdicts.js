@@ -2,7 +2,7 @@
 
 import { confirmBan, confirmExempt, confirmLifting, confirmMode, confirmRemoval, confirmReset, subjectOf } from "./actions.js";
 import { el } from "./dom.js";
-import { count, moment, plural, sentence, shortKey, span, visible } from "./format.js";
+import { count, crawlerText, moment, plural, sentence, shortKey, span, visible } from "./format.js";
 import { action, badge, notice, policyLink, table } from "./parts.js";
 
 const explanationTones = { refused: "bad", passes: "good" };
@@ -92,7 +92,7 @@ export function showExplanation(explanation, { key, first, pager, fold, useKey }
   const [verdicts, folded] = [all.filter((v) => !v.merely_would), all.filter((v) => v.merely_would)];
   return [
     notice(explanationTones[result] ?? "warn", el("b", { class: "lead" }, visible(summary)),
-      el("small", {}, [url && visible(`${method} ${url}`), location && `from ${place(location)}`].filter(Boolean).join(" "))),
+      el("small", {}, [url && visible(`${method} ${url}`), location && `from ${place(location)}`, explanation.crawler && `as ${crawlerText(explanation.crawler)}`].filter(Boolean).join(" "))),
     notes.map((note) => el("small", {}, sentence(inPageTerms(note)))),
     standing(explanation),
     // The policy that refuses is the last on the way, so the way is never cut.
