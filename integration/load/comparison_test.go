@@ -16,7 +16,7 @@ type comparison struct {
 // print writes a Markdown table, which scripts/bench.sh shows. A case is compared
 // with its baseline within each round, so that the machine's drift cancels out.
 func (c costs) print(unit string, rows []comparison) {
-	fmt.Printf("| Case | Work | CPU for a %s, µs | Baseline | Ratio | Added, µs |\n|---|---|---|---|---|---|\n", unit)
+	fmt.Printf("| Case | Work | Time for a %s, µs | Baseline | Ratio | Added, µs |\n|---|---|---|---|---|---|\n", unit)
 	for _, row := range rows {
 		var microseconds, ratios, added []float64
 		for round, cost := range c[row.name] {

@@ -1,0 +1,95 @@
+package load
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+
+	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
+)
+
+const manySites = 2000
+
+// sitesWith returns the JSON of many sites, since adapting a Caddyfile of that size is Caddy's own work.
+// The directive may use a site's number.
+func sitesWith(b *testing.B, c *ct.Caddy, directive string) string {
+	var sites strings.Builder
+	for n := range manySites {
+		fmt.Fprintf(&sites, "http://site%d.example:$PORT {\n%s\nrespond VERSION\n}\n", n, strings.ReplaceAll(directive, "NUMBER", fmt.Sprint(n)))
+	}
+	adapted, stderr, err := c.Run("adapt", "--config", c.WriteConfig(sites.String()))
+	if err != nil {
+		b.Fatal(err, stderr)
+	}
+	return adapted
+}
+
+func reloading(b *testing.B, name, baseline, work, directive string) workCase {
+	c := ct.New(b)
+	config, version := sitesWith(b, c, directive), 0
+	c.Start(config)
+	for n := range manySites {
+		c.Want(http.StatusOK, "/", ct.Header("Host", fmt.Sprintf("site%d.example", n)))
+	}
+	return workCase{comparison{name, baseline, work}, c.PID(), func(*testing.B) int {
+		version++
+		c.Reload(strings.Replace(config, "VERSION", fmt.Sprint(version), 1))
+		return 1
+	}}
+}
+
+func starting(b *testing.B, name, baseline, work, directive string) workCase {
+	c := ct.New(b)
+	config := sitesWith(b, c, directive)
+	return workCase{comparison{name, baseline, work}, 0, func(b *testing.B) int {
+		// Without its storage, Caddy has no copy of a list.
+		c.Env = []string{"XDG_DATA_HOME=" + b.TempDir()}
+		c.Start(config).Stop()
+		return 1
+	}}
+}
+
+// BenchmarkManySites reports the CPU time of a reload, and the time on the clock of a first start.
+func BenchmarkManySites(b *testing.B) {
+	publisher := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, "192.0.2.0/24\n198.51.100.0/24\n")
+	}))
+	b.Cleanup(publisher.Close)
+	compare(b, "load", 2, []workCase{
+		reloading(b, "reload-plain", "", "A reload of 2,000 sites with a `header` each", "header X-Site NUMBER"),
+		reloading(b, "reload", "reload-plain", "The same with a monthly quota each", "rate_limit 1000/month"),
+		starting(b, "start-plain", "", "A start of 2,000 sites with a `header` each", "header X-Site NUMBER"),
+		starting(b, "start", "start-plain", "The same with a URL each", "ip_acl deny_url "+publisher.URL+"/NUMBER"),
+	})
+}
+
+// BenchmarkCommands reports the time on the clock of each command, at a million keys and a million bans.
+func BenchmarkCommands(b *testing.B) {
+	const million = 1_000_000
+	c := ct.Start(b, ct.Site("rate_limit quota 1000/month {\nmax_keys 1100000\n}\nrate_limit trap 0/s {\nban 1d everywhere\n}", "rate_limit quota\nrate_limit /.env trap"))
+	clients := make([]string, million)
+	for n := range clients {
+		clients[n] = scanner(n)
+	}
+	wantStatus(b, http.StatusTooManyRequests, c.Address("PORT"), "/.env", clients)
+	cases := []workCase{{comparison{"version", "", "`caddy version`"}, 0, func(b *testing.B) int {
+		must(b, c.Command("version").Run())
+		return 1
+	}}}
+	for _, command := range []string{
+		"status", "top", "explain " + clients[7], "bans", "bans " + clients[7], "bans --plain", "overrides", "replay --policy quota --rate 10/month",
+		"ban 192.0.2.1 --for 1h", "exempt 192.0.2.2 --for 1h", "reset " + clients[9], "set quota 2000/month",
+	} {
+		args := append(append([]string{"guard"}, strings.Fields(command)...), "--address", c.Address("ADMIN"))
+		cases = append(cases, workCase{comparison{strings.ReplaceAll(command, " ", "_"), "version", "`caddy guard " + command + "`"}, 0, func(b *testing.B) int {
+			run := c.Command(args...)
+			run.Stderr = os.Stderr
+			must(b, run.Run())
+			return 1
+		}})
+	}
+	compare(b, "command", 2, cases)
+}
