@@ -53,6 +53,8 @@ func read(r *http.Request, maxBody int64) ([]byte, error) {
 	body, ok := r.Body.(*buffered)
 	if !ok {
 		body = &buffered{rest: r.Body}
+		// A length that the client only claims reserves little.
+		body.head.Grow(int(min(max(r.ContentLength, 0), 64<<10)) + bytes.MinRead)
 		r.Body = body
 	}
 	if missing := maxBody + 1 - int64(body.head.Len()); body.err == nil && missing > 0 {
@@ -144,7 +146,7 @@ func Query(rawQuery, name string) (found string, err error) {
 	seen := false
 	for pair := range strings.SplitSeq(rawQuery, "&") {
 		key, value, _ := strings.Cut(pair, "=")
-		if !sameField(unescape(key), name) {
+		if !spellsField(key, name) {
 			continue
 		}
 		if value = unescape(value); seen && value != found {

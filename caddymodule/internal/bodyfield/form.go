@@ -67,10 +67,19 @@ func sameField(key, name string) bool {
 	return strings.EqualFold(key, name) || strings.EqualFold(single, name) || strings.EqualFold(phpUnderscores.Replace(single), name)
 }
 
+// spellsField is [sameField] for a key that is still escaped. Most keys differ in their first letter.
+func spellsField(key, name string) bool {
+	isLetter := func(text string) bool { return text != "" && 'a' <= text[0]|0x20 && text[0]|0x20 <= 'z' }
+	if isLetter(key) && isLetter(name) && key[0]|0x20 != name[0]|0x20 {
+		return false
+	}
+	return sameField(unescape(key), name)
+}
+
 func urlencodedValues(encoded, name string) []string {
 	var values []string
 	for pair := range strings.SplitSeq(encoded, "&") {
-		if key, value, _ := strings.Cut(pair, "="); sameField(unescape(key), name) {
+		if key, value, _ := strings.Cut(pair, "="); spellsField(key, name) {
 			values = append(values, unescape(value))
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
@@ -21,8 +23,8 @@ func jsonValues(body []byte, contentType string, path []string) ([]string, error
 		}
 		return nil, nil
 	}
-	search := jsonSearch{decoder: json.NewDecoder(bytes.NewReader(body))}
-	search.decoder.UseNumber()
+	// This decoder reads a buffer in place, and skips a value several times as fast as that of encoding/json.
+	search := jsonSearch{decoder: jsontext.NewDecoder(bytes.NewBuffer(body), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))}
 	// What follows the first value is ignored, as streaming decoders do.
 	if !search.walk(path) {
 		return search.values, engine.ErrUnreadableBody
@@ -39,7 +41,7 @@ func trimJSON(body []byte) []byte {
 }
 
 type jsonSearch struct {
-	decoder *json.Decoder
+	decoder *jsontext.Decoder
 	values  []string
 	// repeated is set when any step of the path is there twice.
 	repeated bool
@@ -47,19 +49,18 @@ type jsonSearch struct {
 
 // walk consumes one value, and reports whether it could be read.
 func (s *jsonSearch) walk(path []string) bool {
-	token, err := s.decoder.Token()
+	token, err := s.decoder.ReadToken()
 	if err != nil {
 		return false
 	}
-	opening, isContainer := token.(json.Delim)
+	kind := token.Kind()
+	isContainer := kind == '{' || kind == '['
 	if len(path) == 0 {
-		switch value := token.(type) {
-		case string:
-			s.values = append(s.values, value)
-		case json.Number:
-			s.values = append(s.values, canonicalNumber(value))
-		case bool:
-			s.values = append(s.values, strconv.FormatBool(value))
+		switch kind {
+		case '"', 't', 'f':
+			s.values = append(s.values, token.String())
+		case '0':
+			s.values = append(s.values, canonicalNumber(token.String()))
 		}
 		return !isContainer // ["x"] is "x" to a loosely typed upstream
 	}
@@ -67,17 +68,17 @@ func (s *jsonSearch) walk(path []string) bool {
 		return true
 	}
 	found := false
-	for index := 0; s.decoder.More(); index++ {
+	for index := 0; s.decoder.PeekKind() != '}' && s.decoder.PeekKind() != ']'; index++ {
 		step := strconv.Itoa(index)
-		if opening == '{' {
-			if token, err = s.decoder.Token(); err != nil {
+		if kind == '{' {
+			if token, err = s.decoder.ReadToken(); err != nil {
 				return false
 			}
-			step, _ = token.(string)
+			step = token.String()
 		}
 		// Go and .NET match member names in any case.
 		if !strings.EqualFold(step, path[0]) {
-			if s.decoder.Decode(new(json.RawMessage)) != nil {
+			if _, err := s.decoder.ReadValue(); err != nil {
 				return false
 			}
 			continue
@@ -87,15 +88,15 @@ func (s *jsonSearch) walk(path []string) bool {
 			return false
 		}
 	}
-	_, err = s.decoder.Token()
+	_, err = s.decoder.ReadToken()
 	return err == nil
 }
 
 // canonicalNumber gives 7, 7.0 and 0.7e1 one spelling.
-func canonicalNumber(number json.Number) string {
-	if !strings.ContainsAny(string(number), ".eE") {
-		return string(number)
+func canonicalNumber(number string) string {
+	if !strings.ContainsAny(number, ".eE") {
+		return number
 	}
-	value, _ := number.Float64() // out of range gives an infinity, which is one spelling too
+	value, _ := strconv.ParseFloat(number, 64) // out of range gives an infinity, which is one spelling too
 	return strconv.FormatFloat(value, 'f', -1, 64)
 }
