@@ -33,15 +33,17 @@ func newEvent(cx *layer4.Connection) engine.Event {
 // placeholders. The decision is nil unless it refuses.
 func decide(gate *engine.Gate, cx *layer4.Connection) (*engine.Decision, *engine.Hold) {
 	event := newEvent(cx)
-	decisions, hold := gate.Decide(&event, nil)
+	var buffer [1]engine.Decision
+	decisions, hold := gate.Decide(&event, buffer[:])
 	for i := range decisions {
 		caddymodule.SetPlaceholders(cx.Replacer(), &decisions[i])
 	}
 	refused := decisions.Refusal()
-	if refused != nil {
-		caddymodule.SetPlaceholders(cx.Replacer(), refused) // last, so that it stands
+	if refused == nil {
+		return nil, hold
 	}
-	return refused, hold
+	caddymodule.SetPlaceholders(cx.Replacer(), refused) // last, so that it stands
+	return new(*refused), hold
 }
 
 // admitDatagrams returns the judge of each datagram of one flow.

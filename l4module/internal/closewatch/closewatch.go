@@ -72,14 +72,22 @@ func (w *Watcher) tick() {
 // Sweep runs the functions of the sockets that have closed, so that a client
 // that hangs up and dials again at once finds its slot free.
 func (w *Watcher) Sweep(now time.Time) {
-	var running sync.WaitGroup // side by side, as each may wait for a store
-	for _, onClose := range w.takeClosed(now) {
-		running.Go(func() {
-			defer contain.Panic(nil)
-			onClose()
-		})
+	due := w.takeClosed(now)
+	if len(due) == 0 {
+		return
 	}
+	// They run side by side, as each may wait for a store. The usual lone one is spared a goroutine.
+	var running sync.WaitGroup
+	for _, onClose := range due[1:] {
+		running.Go(func() { run(onClose) })
+	}
+	run(due[0])
 	running.Wait()
+}
+
+func run(onClose func()) {
+	defer contain.Panic(nil)
+	onClose()
 }
 
 func (w *Watcher) takeClosed(now time.Time) (due []func()) {
