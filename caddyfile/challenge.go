@@ -8,11 +8,13 @@ import (
 
 func challengeOptions(c *engine.Challenge) options {
 	return options{
-		"difficulty": number(&c.Difficulty),
-		"lifetime":   duration(&c.Lifetime),
-		"rate":       rate(&c.Rate),
-		"secret":     word(&c.Secret, "<text>"),
-		"template":   word(&c.Template, "<file>"),
+		"difficulty":     number(&c.Difficulty),
+		"lifetime":       duration(&c.Lifetime),
+		"domain":         words(&c.Domain, "<name>..."),
+		"without_script": duration(&c.WithoutScript),
+		"rate":           rate(&c.Rate),
+		"secret":         word(&c.Secret, "<text>"),
+		"template":       word(&c.Template, "<file>"),
 	}
 }
 

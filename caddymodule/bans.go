@@ -17,12 +17,13 @@ func refuseBanned(e *engine.Engine, w http.ResponseWriter, r *http.Request, next
 	if !e.MayBan() {
 		return next.ServeHTTP(w, r)
 	}
-	respond.RestoreCrossSite(r)
 	event := requestEvent(r)
 	refusal, banned := e.Banned(&event)
 	switch {
 	case !banned:
-		notePass(r, &event, engine.Decisions{refusal})
+		if errand := notePass(r, &event, engine.Decisions{refusal}); errand != engine.NoErrand {
+			next = respond.Confine(r, errand, next)
+		}
 		return next.ServeHTTP(w, r)
 	case r.TLS != nil && !r.TLS.HandshakeComplete:
 		return respond.TooEarly.SendBeforeSites(w, r)

@@ -1,6 +1,7 @@
 package caddymodule
 
 import (
+	"cmp"
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -16,15 +17,15 @@ const passCountedVar = "guard_pass_counted"
 // expectPass prepares a request for a gate that challenges.
 func expectPass(r *http.Request, event *engine.Event) {
 	event.PassCounted = caddyhttp.GetVar(r.Context(), passCountedVar) != nil
-	respond.RestoreCrossSite(r)
 }
 
-// notePass tells the request's later gates and the access log of its pass.
-func notePass(r *http.Request, event *engine.Event, decisions engine.Decisions) {
+// notePass tells the request's later gates and the access log of its pass. It returns the errand of a request that was let by without one.
+func notePass(r *http.Request, event *engine.Event, decisions engine.Decisions) (errand engine.Errand) {
 	if event.PassCounted {
 		caddyhttp.SetVar(r.Context(), passCountedVar, true)
 	}
 	for i := range decisions {
+		errand = cmp.Or(errand, decisions[i].Errand)
 		if decisions[i].Result != engine.Passed {
 			continue
 		}
@@ -33,4 +34,18 @@ func notePass(r *http.Request, event *engine.Event, decisions engine.Decisions) 
 			describe.Log(r, &decisions[i])
 		}
 	}
+	return errand
+}
+
+// followChallenge comes before the check for bans, which so judges a repeated request as the one that it repeats.
+func followChallenge(e *engine.Engine, w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	challenger := e.Challenger()
+	if challenger == nil || !respond.MayFollowChallenge(r) {
+		return refuseBanned(e, w, r, next)
+	}
+	event := requestEvent(r)
+	if entrance := respond.Entrance(r, challenger, &event); entrance != nil {
+		next = caddyhttp.HandlerFunc(entrance.SendBeforeSites)
+	}
+	return respond.AfterChallenge(w, r, challenger, &event, func(w http.ResponseWriter) error { return refuseBanned(e, w, r, next) })
 }

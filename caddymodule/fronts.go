@@ -37,7 +37,7 @@ type front struct {
 }
 
 func (f front) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	return f.pacing.Serve(w, r, func(w http.ResponseWriter, r *http.Request) error { return refuseBanned(f.engine, w, r, next) })
+	return f.pacing.Serve(w, r, func(w http.ResponseWriter, r *http.Request) error { return followChallenge(f.engine, w, r, next) })
 }
 
 // cover does what it can now for each server, and has a [serverHook] come back for the rest.

@@ -9,7 +9,9 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/bodyfield"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/engine"
+	"github.com/caddyguard/caddy-guard/internal/urlpath"
 )
 
 // requestEvent describes a request to the engine without allocating.
@@ -45,6 +47,10 @@ func (a requestAttributes) Attribute(attribute *engine.Attribute) (string, error
 			return countedPath(attribute, r)
 		}
 		return caddyhttp.CleanPath(r.URL.Path, true), nil
+	case engine.AttributePlainPath:
+		if sent := host.SentURL(r); sent.Opaque == "" && sent.RawPath == "" && urlpath.IsPlain(sent) {
+			return sent.Path, nil
+		}
 	case engine.AttributeQueryString:
 		return "?" + r.URL.RawQuery, nil
 	case engine.AttributeQuery:

@@ -1,6 +1,7 @@
 package caddymodule
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -16,6 +17,8 @@ import (
 type passage struct {
 	// answered means that the request goes no further.
 	answered bool
+	// errand is set for a request that a challenge has let by without a pass.
+	errand engine.Errand
 	// These are left for when the answer is known.
 	hold   *engine.Hold
 	quota  respond.QuotaFields
@@ -38,6 +41,9 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 		if err := g.judge(w, r, &p); p.answered {
 			return err
 		}
+	}
+	if p.errand != engine.NoErrand {
+		next = respond.Confine(r, p.errand, next)
 	}
 	if g != nil {
 		next = g.before(next)
@@ -78,7 +84,10 @@ func (g *guard) judge(w http.ResponseWriter, r *http.Request, p *passage) error 
 	} else {
 		decisions, p.hold = gate.Decide(&event, buffer[:])
 	}
-	p.quota = g.share(r, &event, gate, decisions)
+	if g.challenges {
+		p.errand = cmp.Or(p.errand, notePass(r, &event, decisions))
+	}
+	p.quota = g.share(r, gate, decisions)
 	p.charge = describe.Usage(r, decisions, gate.Peeks())
 	refusal := decisions.Refusal()
 	if refusal == nil {
@@ -99,10 +108,7 @@ func (g *guard) turnAway(w http.ResponseWriter, r *http.Request, event *engine.E
 }
 
 // share tells the rest of the request what options have asked for, whatever the verdict.
-func (g *guard) share(r *http.Request, event *engine.Event, gate *engine.Gate, decisions engine.Decisions) respond.QuotaFields {
-	if g.challenges {
-		notePass(r, event, decisions)
-	}
+func (g *guard) share(r *http.Request, gate *engine.Gate, decisions engine.Decisions) respond.QuotaFields {
 	if gate.Kind() == engine.KindRateLimit {
 		describe.Quota(r, decisions, gate.Peeks())
 	}

@@ -72,7 +72,7 @@ func (a walkedAttributes) Attribute(attribute *engine.Attribute) (string, error)
 		need = logwalk.Host
 	case engine.AttributeMethod:
 		need = logwalk.Method
-	case engine.AttributePath, engine.AttributeQuery, engine.AttributeQueryString:
+	case engine.AttributePath, engine.AttributePlainPath, engine.AttributeQuery, engine.AttributeQueryString:
 		need = logwalk.URI
 	case engine.AttributeHeader, engine.AttributeProxyHeader:
 		need = logwalk.Header(attribute.Name)

@@ -83,13 +83,16 @@ func (e *Engine) banOf(ev *Event, operator *Policy, doubtfulToo bool) (p *Policy
 	rules, address := e.bans.rules(), ev.Address()
 	switch standing, decided := rules.HoldingEverywhere(ev.Time, address), rules.crowdSec.Ban(ev.Time, address); {
 	case e.control.InForce().Bans(address):
-		p, d = operator, Decision{Result: Blocked, Reason: verdict.ReasonOperatorBan}
+		p, d = operator, Decision{Result: Blocked, Reason: verdict.ReasonOperatorBan, Wait: e.control.InForce().BanLeft(address)}
+		if d.Wait > 0 {
+			d.Wait = max(d.Wait, decided, standing.Full.Left)
+		}
 	case decided > standing.Full.Left:
 		p, d = rules.crowdSecPolicy, Decision{Result: Blocked, Reason: verdict.ReasonBannedEverywhere, Wait: decided}
 	case standing.Full.Left > 0:
 		p, d = rules.policies[standing.Full.Policy], Decision{Result: Blocked, Reason: verdict.ReasonBannedEverywhere, Wait: standing.Full.Left}
 	case doubtfulToo && standing.Doubtful.Left > 0 && rules.passes.Doubts(ev):
-		p, d = rules.policies[standing.Doubtful.Policy], Decision{Result: verdict.Challenged, Reason: verdict.ReasonDoubtfulBan}
+		p, d = rules.policies[standing.Doubtful.Policy], Decision{Result: verdict.Challenged, Reason: verdict.ReasonDoubtfulBan, Wait: standing.Doubtful.Left}
 	default:
 		return nil, d
 	}

@@ -8,10 +8,13 @@ import (
 	"os"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/challenge"
+	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/passes"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
+	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
@@ -23,7 +26,23 @@ const (
 	shortSecret     = 16
 )
 
-var defaultPassRate = Rate{Events: 600, Window: time.Minute}
+// defaultPassRate is 600 a minute, with room for a page of many images at once.
+var defaultPassRate = Rate{Events: 1200, Window: 2 * time.Minute}
+
+// What a transport needs to show a challenge. Each is described where it is defined.
+type (
+	Challenger = challenge.Challenger
+	Errand     = browser.Errand
+)
+
+// The values that go with those.
+const (
+	PassCookie, AttributePlainPath, ReasonBanned = challenge.CookieName, key.AttributePlainPath, verdict.ReasonBanned
+	NoErrand, ErrandPreflight, ErrandSiteFile    = browser.NoErrand, browser.Preflight, browser.SiteFile
+)
+
+// ShowsPage reports whether a browser will show the answer to a request to a person.
+func ShowsPage(request Attributes) bool { return browser.ShowsPage(request) }
 
 // Challenge holds the settings that all policies with the action "challenge"
 // share. Every field is optional.
@@ -31,10 +50,16 @@ type Challenge struct {
 	// The leading zero bits that a solution's SHA-256 must have, 1 to 32. Each
 	// one doubles the work. The default is 16.
 	Difficulty int `json:"difficulty,omitempty"`
-	// How long a pass lasts. The default is 24 hours.
+	// How long a pass lasts after it was last renewed. The default is 24 hours.
 	Lifetime Duration `json:"lifetime,omitempty"`
-	// The limit for each pass. The default is "600/m".
+	// The limit for each pass. The default is "1200/2m". All the passes
+	// that one address has earned share ten times this.
 	Rate Rate `json:"rate,omitzero"`
+	// Domains whose hosts all share one pass. By default each host has its own.
+	Domain List `json:"domain,omitempty"`
+	// How long a browser without JavaScript waits for a pass that has a tenth
+	// of the rate, 1 second to 10 minutes. By default it gets none.
+	WithoutScript Duration `json:"without_script,omitempty"`
 	// Signs puzzles, so nodes that share it share passes. It takes placeholders
 	// such as {env.NAME}. The default is generated, and kept in Caddy's storage.
 	Secret string `json:"secret,omitempty"`
@@ -50,10 +75,24 @@ func (c Challenge) Check() error {
 	if c.Rate != (Rate{}) && c.Rate.Events == 0 {
 		return optionError("rate", "a pass with a rate of 0 admits no one: raise it, or use `action reject`")
 	}
+	_, err := c.domains()
 	return firstError(
+		err,
+		between("without_script", c.WithoutScript, Duration(time.Second), Duration(10*time.Minute)),
 		between("difficulty", c.Difficulty, 1, challenge.MostDifficulty),
 		between("lifetime", c.Lifetime, Duration(time.Second), longestLifetime),
 	)
+}
+
+func (c Challenge) domains() (domains challenge.Domains, _ error) {
+	for _, text := range c.Domain {
+		domain, err := challenge.ParseDomain(text)
+		if err != nil {
+			return nil, setting.BadValue("domain", text, err)
+		}
+		domains = append(domains, domain)
+	}
+	return domains, nil
 }
 
 // compile reads the template and the secret, even if no policy challenges yet.
@@ -64,6 +103,8 @@ func (c Challenge) compile(e *Engine) (*passes.Desk, error) {
 	compiled := &passes.Desk{Rate: cmp.Or(c.Rate, defaultPassRate)}
 	compiled.Difficulty = cmp.Or(c.Difficulty, defaultDifficulty)
 	compiled.Lifetime = time.Duration(cmp.Or(c.Lifetime, defaultLifetime))
+	compiled.WithoutScript = time.Duration(c.WithoutScript)
+	compiled.Domains, _ = c.domains() // Check has seen to them
 	if c.Secret != "" {
 		secret, err := e.expand("secret", c.Secret)
 		if err != nil {
@@ -86,7 +127,7 @@ func (c Challenge) compile(e *Engine) (*passes.Desk, error) {
 	if err != nil {
 		return nil, fmt.Errorf("template: %w: name an HTML file that Caddy can read, from its working directory", err)
 	}
-	if compiled.Page, err = challenge.TemplatePage(file, compiled.Difficulty, compiled.Lifetime); err != nil {
+	if compiled.Template, err = challenge.ParseTemplate(file); err != nil {
 		return nil, fmt.Errorf("template %s: %w", path, err)
 	}
 	return compiled, nil
@@ -99,10 +140,19 @@ func (e *Engine) loadChallenge(config Challenge) (err error) {
 	return nil
 }
 
+// Challenger is nil unless a policy can ask for a pass.
+func (e *Engine) Challenger() *Challenger {
+	if !e.challenges.IsOpen() {
+		return nil
+	}
+	return &e.challenges.Challenger
+}
+
 // asksForPasses readies the challenge for a policy that can ask for a pass.
 func (e *Engine) asksForPasses(p *Policy) {
 	desk := e.challenges
-	if p.Page = desk.PageFor; desk.IsOpen() {
+	p.Challenger = &desk.Challenger
+	if desk.IsOpen() {
 		return
 	}
 	if desk.Secret == nil {
@@ -115,10 +165,10 @@ func (e *Engine) asksForPasses(p *Policy) {
 	desk.Open(e.leases, fleet)
 }
 
-// liftForPass withdraws the objection of a list from the holder of a pass.
+// liftForPass withdraws the objection of a list from the holder of a pass, and from what cannot carry one.
 func (p *Policy) liftForPass(ev *Event, mode Mode, dryRun bool, d *Decision) {
 	if d.Reason != verdict.ReasonNone && d.Challengeable() {
-		p.engine.challenges.JudgeHolder(ev, mode, dryRun, p.inForce(), d)
+		p.engine.challenges.Lift(ev, mode, dryRun, p.inForce(), d)
 	}
 }
 

@@ -59,9 +59,8 @@ func (r *banRules) captcha(ev *Event, dryRun bool, d *Decision) bool {
 		return false
 	}
 	d.Policy = &r.crowdSecPolicy.Author
-	if !r.passes.JudgeHolder(ev, ModeEnforce, dryRun, nil, d) {
-		d.Object(verdict.ReasonAddressDenied, ModeEnforce)
-	}
+	d.Object(verdict.ReasonAddressDenied, ModeEnforce)
+	r.passes.Lift(ev, ModeEnforce, dryRun, nil, d)
 	return true
 }
 

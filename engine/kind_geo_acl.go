@@ -143,7 +143,7 @@ func (c GeoACL) build(e *Engine, p *Policy) error {
 		p.Log.Warn(`status 451 should say who blocks (RFC 7725): add header Link "<https://...>; rel=\"blocked-by\""`)
 	}
 	message := cmp.Or(c.Message, defaultGeoMessage)
-	p.Denied.Message, p.Denied.Body = message, message+"\n"
+	p.Denied.Message, p.Denied.Body, p.Denied.Notice = message, message+"\n", c.Message
 	p.Action = cmp.Or(c.Action, ActionReject)
 	p.places, p.rules, p.SharesLocation = list, list, c.Placeholders
 	return nil

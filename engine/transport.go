@@ -61,14 +61,13 @@ var (
 
 // What a gate answers.
 type (
-	Decision      = verdict.Decision
-	Decisions     = verdict.Decisions
-	Result        = verdict.Result
-	Reason        = verdict.Reason
-	Location      = geo.Location
-	ChallengePage = verdict.ChallengePage
-	Hold          = limiter.Hold
-	Crossing      = limiter.Crossing
+	Decision  = verdict.Decision
+	Decisions = verdict.Decisions
+	Result    = verdict.Result
+	Reason    = verdict.Reason
+	Location  = geo.Location
+	Hold      = limiter.Hold
+	Crossing  = limiter.Crossing
 )
 
 // The values that transports tell apart.

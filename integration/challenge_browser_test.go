@@ -41,6 +41,10 @@ http://forge.test:$PORT, https://forge.test:$PORT_TLS {
 http://other.test:$PORT, https://other.test:$PORT_TLS {
 	header Content-Type text/html
 	respond /link "<a href='https://forge.test:$PORT_TLS/docs/linked'>link</a>"
+	reverse_proxy /docs/filtered 127.0.0.1:$PORT {
+		header_up Host forge.test
+		header_down +Content-Security-Policy "default-src 'self'"
+	}
 	respond /frame "<iframe src='https://forge.test:$PORT_TLS/docs/framed'></iframe>"
 }`
 
@@ -70,6 +74,10 @@ func (b tab) await(condition string) {
 		result, err := proto.RuntimeEvaluate{Expression: "Boolean(" + condition + ")"}.Call(b.page)
 		return err == nil && result.Result.Value.Bool()
 	})
+}
+
+func withoutScript(page *rod.Page) error {
+	return proto.EmulationSetScriptExecutionDisabled{Value: true}.Call(page)
 }
 
 const arrived = `document.getElementById("end")`
@@ -147,10 +155,8 @@ func TestChallengeInChromium(t *testing.T) {
 	})
 
 	t.Run("it never loops", func(t *testing.T) {
-		b := visit(t, newProfile(t), plain+"/docs/no-script", func(page *rod.Page) error {
-			return proto.EmulationSetScriptExecutionDisabled{Value: true}.Call(page)
-		})
-		b.await(`document.body.innerText.includes("needs JavaScript")`)
+		b := visit(t, newProfile(t), plain+"/docs/no-script", withoutScript)
+		b.await(`document.body.innerText.includes("needs JavaScript") && !document.body.innerText.includes("blocked")`)
 
 		b = visit(t, newProfile(t), plain+"/docs/no-cookies", func(page *rod.Page) error {
 			return proto.EmulationSetDocumentCookieDisabled{Disabled: true}.Call(page)
@@ -171,11 +177,23 @@ func TestChallengeInChromium(t *testing.T) {
 		b.click("button")
 		b.await(arrived)
 
-		for path, want := range map[string]int{"/docs/no-script": 1, "/docs/no-cookies": 2, "/stripped": 4, "/docs/no-storage": 1} {
+		for path, want := range map[string]int{"/docs/no-script": 1, "/docs/no-cookies": 1, "/stripped": 4, "/docs/no-storage": 1} {
 			if got := challenges(path); got != want {
 				t.Errorf("%s was challenged %d times, want %d", path, got, want)
 			}
 		}
+	})
+
+	t.Run("a proxy's policy blocks the script", func(t *testing.T) {
+		b := visit(t, newProfile(t), c.WithPorts("http://other.test:$PORT/docs/filtered"), nil)
+		b.await(`document.body.innerText.includes("has blocked it") && !document.body.innerText.includes("JavaScript")`)
+	})
+
+	t.Run("without_script", func(t *testing.T) {
+		c.Reload(challengedConfig("without_script 1s"))
+		b := visit(t, newProfile(t), secure+"/docs/patient", withoutScript)
+		b.await(arrived)
+		b.see("main", "/docs/patient none")
 	})
 
 	t.Run("a template", func(t *testing.T) {

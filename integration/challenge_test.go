@@ -123,13 +123,13 @@ func TestChallenge(t *testing.T) {
 				ct.Header("User-Agent", script), ct.Header("Referer", script), ct.Header("Cookie", challengetest.Cookie(script))),
 		} {
 			puzzle, _ := challengetest.Puzzle(t, response.Body)
-			pages = append(pages, strings.Replace(response.Body, puzzle, "", 1))
+			pages = append(pages, noteInPage.ReplaceAllString(strings.Replace(response.Body, puzzle, "", 1), ""))
 			if h := response.Header; h.Get("Cache-Control") != "no-store" || h.Get("Content-Type") != "text/html; charset=utf-8" || h["Location"] != nil {
 				t.Errorf("the header is %v", h)
 			}
 		}
 		if pages[0] != pages[1] {
-			t.Error("two clients got pages that differ in more than the puzzle")
+			t.Error("two clients got pages that differ in more than the puzzle and the note")
 		}
 	})
 
@@ -138,7 +138,7 @@ func TestChallenge(t *testing.T) {
 			{ct.Header("Accept", "application/rss+xml, text/html;q=0.5")},
 			{ct.Header("User-Agent", "git/2.47.0")},
 			{navigating, ct.Header("Sec-Fetch-Mode", "cors")},
-			{navigating, ct.Post("application/x-www-form-urlencoded", "comment=hello")},
+			{ct.Post("application/x-www-form-urlencoded", "comment=hello")},
 		} {
 			response := c.Want(403, "/nets", append(options, from)...)
 			wantTexts(t, response.Body, "in a browser")
@@ -151,11 +151,11 @@ func TestChallenge(t *testing.T) {
 	t.Run("a pass is for its client", func(t *testing.T) {
 		cookie := challengetest.Earn(t, c.Want(403, "/nets", from, navigating).Body)
 		pass := ct.Header("Cookie", cookie)
-		wantChallenge(t, c, "/nets", pass, ct.From("203.0.114.7"))
+		c.Want(200, "/nets", pass, ct.From("203.0.114.7"))
 		wantChallenge(t, c, "/nets", pass, from, ct.Header("Host", "other.test"))
 		wantChallenge(t, c, "/nets", pass, from, ct.Header("User-Agent", "other"))
 		// CVE-2025-24369: these two letters hold the difficulty, which becomes 0.
-		edited := ct.Header("Cookie", strings.Replace(cookie, "=AQQ", "=AQA", 1))
+		edited := ct.Header("Cookie", strings.Replace(cookie, "=AgQ", "=AgA", 1))
 		if response := c.Want(403, "/nets", edited, from, navigating); response.Header["Set-Cookie"] != nil {
 			t.Error("a challenge must leave the cookie alone, or a late one would undo a new pass")
 		}
@@ -199,8 +199,7 @@ func TestChallenge(t *testing.T) {
 		// Another site links to the trap, and the page's reload is same-origin.
 		victim, navigate := ct.From("203.0.113.68"), ct.Header("Sec-Fetch-Mode", "navigate")
 		page := c.Want(403, "/nets/.env", victim, navigate, ct.Header("Sec-Fetch-Site", "cross-site"))
-		crossSite, _, _ := strings.Cut(page.Header.Get("Set-Cookie"), ";")
-		cookies := ct.Header("Cookie", challengetest.Earn(t, page.Body)+"; "+crossSite)
+		cookies := ct.Header("Cookie", cookiesAfter(t, page.Body))
 		c.Want(429, "/nets/.env", victim, cookies, navigate, ct.Header("Sec-Fetch-Site", "same-origin"))
 		c.Want(200, "/nets", victim, cookies, navigate)
 	})
@@ -337,19 +336,25 @@ func TestFleetSharesPassesAndTheirQuota(t *testing.T) {
 
 func TestChallengeInJSONAndItsMistakes(t *testing.T) {
 	t.Parallel()
-	c := ct.New(t).WriteFile("page.html", "\ufeff<h1>Un instant</h1>{guard.challenge}").WriteFile("plain.html", "<h1>Un instant</h1>")
+	c := ct.New(t).WriteFile("page.html", "\ufeff<h1>Un instant</h1>{guard.challenge}").WriteFile("plain.html", "<h1>Un instant</h1>").
+		WriteFile("comment.html", "<!-- {guard.challenge} -->")
 	c.Start(`{"apps": {
-		"guard": {"challenge": {"difficulty": 3, "lifetime": "1h", "rate": "1/h", "secret": "0123456789abcdef", "template": "page.html"}},
+		"guard": {"challenge": {"difficulty": 3, "lifetime": "1h", "rate": "1/h", "secret": "0123456789abcdef", "template": "page.html",
+			"domain": "example.com", "without_script": "5s"}},
 		"http": {"servers": {"s": {"listen": ["127.0.0.1:$PORT"],
 			"listener_wrappers": [{"wrapper": "guard", "ip_acl": [{"deny": "all", "action": "challenge", "status": 503, "body": "Ask {guard.policy}", "name": "door"}]}],
 			"routes": [{"handle": [{"handler": "static_response", "body": "ok"}]}]}}}}}`)
 	page := c.Want(503, "/", navigating).Body
 	wantTexts(t, page, "<h1>Un instant</h1><div", `data-difficulty="3"`, `data-lifetime="3600"`)
+	wantTexts(t, c.Want(503, "/", navigating, ct.Header("Host", "www.example.com")).Body, `data-domain="example.com"`, "in 5 seconds")
 	wantTexts(t, c.Want(503, "/").Body, "Ask door")
 	c.WantEach([]int{200, 429}, "/", ct.Header("Cookie", challengetest.Earn(t, page)))
 
 	const list = "ip_acl nets deny all {\naction challenge\n}"
 	for config, want := range map[string]string{
+		ct.Site("challenge {\ndomain example.com co.uk\n}", ""):                                                               "keep no cookie",
+		ct.Site("challenge {\nwithout_script 1h\n}", ""):                                                                      "outside the limits",
+		ct.Site("challenge {\ntemplate comment.html\n}", ""):                                                                  "inside a comment",
 		ct.Site("challenge {\ndifficulty 33\n}", ""):                                                                          "difficulty",
 		ct.Site("challenge {\nrate 0/s\n}", ""):                                                                               "admits no one",
 		ct.Site("challenge {\ndifficulty 8\n}\nchallenge {\nrate 1/s\n}", ""):                                                 "already set",

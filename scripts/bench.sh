@@ -16,7 +16,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 . ./scripts/tools.sh
 
-suites=(chain challenge wrk overload drop lists geo limiter store bans replay)
+suites=(chain challenge pages wrk overload drop lists geo limiter store bans replay)
 rounds=${GUARD_ROUNDS:-7}
 results=bin/bench
 mkdir -p "$results"
@@ -34,6 +34,7 @@ measure() {
 	case $1 in
 	chain) own_rounds integration/load Chain -benchtime 1x -cpu 1 ;;
 	challenge) own_rounds integration/load Challenge -benchtime 1x -cpu 1 ;;
+	pages) own_rounds integration/load Pages -benchtime 1x ;;
 	wrk) own_rounds integration/load EndToEnd -benchtime 1x ;;
 	overload) once integration/load Overload -benchtime 1x ;;
 	drop) own_rounds integration/load DropBanned -benchtime 1x ;;

@@ -124,7 +124,15 @@ func TestSoakSolveTime(t *testing.T) {
 	}
 }
 
-// BenchmarkChallenge compares a challenge with a refusal, and a pass with no
+// browserHeader is that of a navigation if it accepts HTML, and otherwise as long as one.
+func browserHeader(accept string) http.Header {
+	return http.Header{
+		"Accept": {accept}, "Accept-Language": {"en-US,en;q=0.5"}, "Accept-Encoding": {"gzip, deflate"}, "Upgrade-Insecure-Requests": {"1"},
+		"User-Agent": {"Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"}, "Referer": {"https://example.com/"},
+	}
+}
+
+// BenchmarkChallenge compares the pages with a plain refusal, and a pass with no
 // objection, in Caddy's handler chain with no socket.
 func BenchmarkChallenge(b *testing.B) {
 	c := ct.New(b)
@@ -157,13 +165,14 @@ func BenchmarkChallenge(b *testing.B) {
 	suspects := []string{"203.0.113.7"}
 	request := httptest.NewRequest(http.MethodGet, "/", nil)
 	request.RemoteAddr = suspects[0] + ":50000"
-	request.Header = http.Header{"Accept": {"text/html"}, "User-Agent": {"Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"}}
+	request.Header = browserHeader("text/html")
 	page := httptest.NewRecorder()
 	challenges.ServeHTTP(page, request)
 	holder := request.Header.Clone()
 	holder.Set("Cookie", challengetest.Earn(b, page.Body.String()))
 	interleave(b, 50, []*chainCase{
-		{name: "impl=refuse", server: rejects, header: request.Header, clients: suspects, status: http.StatusForbidden},
+		{name: "impl=refuse", server: rejects, header: browserHeader("*/*"), clients: suspects, status: http.StatusForbidden},
+		{name: "impl=page", server: rejects, header: request.Header, clients: suspects, status: http.StatusForbidden},
 		{name: "impl=challenge", server: challenges, header: request.Header, clients: suspects, status: http.StatusForbidden},
 		{name: "impl=pass", server: challenges, header: holder, clients: suspects, status: http.StatusOK},
 		{name: "impl=allow", server: challenges, header: holder, clients: []string{"198.51.100.1"}, status: http.StatusOK},

@@ -17,7 +17,7 @@ import (
 const rotateScript = `
 local requests, at = {}, 0
 function init(args)
-	local head = "GET / HTTP/1.1\r\nHost: localhost\r\nX-Forwarded-For: "
+	local head = "GET / HTTP/1.1\r\nHost: localhost\r\n" .. (args[3] or "") .. "X-Forwarded-For: "
 	for client in io.lines(args[1]) do requests[#requests + 1] = head .. client .. "\r\n\r\n" end
 	at = tonumber(args[2])
 end
@@ -52,6 +52,8 @@ type wrkCase struct {
 	port    string
 	clients *clientFile
 	status  int
+	// header has further lines of each request.
+	header string
 
 	sent   int
 	wrk    *exec.Cmd
@@ -99,7 +101,7 @@ func (c *wrkCase) takeTurn(b *testing.B, first, last bool) (turn tally) {
 func (c *wrkCase) start(b *testing.B) {
 	c.output.Reset()
 	c.wrk = exec.CommandContext(b.Context(), "wrk", "-t1", "-c32", "-d10m", "--timeout", "1m", "-s", c.clients.path+".lua",
-		"http://"+c.server.Address(c.port), "--", c.clients.path, strconv.Itoa(c.sent))
+		"http://"+c.server.Address(c.port), "--", c.clients.path, strconv.Itoa(c.sent), c.header)
 	c.wrk.Stdout, c.wrk.Stderr = &c.output, &c.output
 	must(b, c.wrk.Start())
 }

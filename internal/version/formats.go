@@ -8,7 +8,8 @@ const (
 	Bans            = 2
 	Fetched         = 1
 	ChallengeSecret = 1
-	ChallengePass   = 1
+	ChallengePass   = 2
+	ChallengeTrace  = 1
 	Counts          = 2
 	Limiters        = 1
 	Parts           = 1
@@ -33,6 +34,7 @@ func Formats() []Format {
 		{"fetched_state", Fetched, "guard/sources/*/state.json and unused.json in Caddy's storage"},
 		{"challenge_secret", ChallengeSecret, "guard/challenge.json in Caddy's storage"},
 		{"challenge_pass", ChallengePass, "a cookie in the visitor's browser"},
+		{"challenge_trace", ChallengeTrace, "a cookie or a challenge page, until the browser has repeated its request"},
 		{"counts", Counts, "guard/counts/ in Caddy's storage"},
 		{"usage", Usage, "guard/usage/ in Caddy's storage, and Redis"},
 		{"limiters", Limiters, "guard/limiters.json in Caddy's storage"},

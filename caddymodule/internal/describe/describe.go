@@ -112,7 +112,7 @@ func Log(r *http.Request, d *engine.Decision) {
 
 // RetryAfter is the wait in whole seconds, or "" if waiting would not help.
 func RetryAfter(d *engine.Decision) string {
-	if !d.Reason.IsLimit() && d.Reason != engine.ReasonStoreDown {
+	if !d.Reason.IsLimit() && d.Reason != engine.ReasonStoreDown && d.Wait <= 0 {
 		return ""
 	}
 	return strconv.FormatInt(max(WholeSeconds(d.Wait), 1), 10)

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/budget"
 	"github.com/caddyguard/caddy-guard/internal/socket"
 )
 
@@ -24,6 +25,9 @@ const (
 	// pollEvery is how late a close is noticed on a socket that is not being read.
 	pollEvery = 25 * time.Millisecond
 )
+
+// shared is the memory that bodies read ahead into, beyond their own.
+var shared = budget.Budget{Size: sharedBytes}
 
 type connectionKey struct{}
 
@@ -42,7 +46,7 @@ type Body struct {
 	conn    net.Conn
 	stopped chan struct{}
 	reading sync.WaitGroup
-	loan    loan
+	loan    budget.Loan
 
 	mu      sync.Mutex
 	began   bool
@@ -56,7 +60,7 @@ func Watch(r *http.Request, client netip.Addr) *Body {
 	if r.ProtoMajor != 1 || r.ContentLength == 0 {
 		return nil
 	}
-	b := &Body{ReadCloser: r.Body, request: r, stopped: make(chan struct{}), loan: loanFor(client)}
+	b := &Body{ReadCloser: r.Body, request: r, stopped: make(chan struct{}), loan: budget.LoanFor(client)}
 	b.conn, _ = r.Context().Value(connectionKey{}).(net.Conn)
 	expects := r.Header["Expect"] != nil
 	b.reading.Go(func() {
@@ -83,7 +87,7 @@ func (b *Body) Resume() {
 // Finish must be called before the handler returns.
 func (b *Body) Finish() {
 	b.reading.Wait()
-	shared.takeBack(&b.loan)
+	shared.TakeBack(&b.loan)
 }
 
 // await polls the socket until it has what is wanted, or the waiting is over.
@@ -117,7 +121,7 @@ func (b *Body) fill() {
 		isNew := len(room) == 0
 		if isNew {
 			size := min(max(total, smallestPart), largestPart)
-			if total >= ownBytes && !shared.lend(&b.loan, int64(size)) {
+			if total >= ownBytes && !shared.Lend(&b.loan, int64(size)) {
 				b.discardIfLeft()
 				return
 			}
@@ -162,7 +166,7 @@ func (b *Body) Read(into []byte) (int, error) {
 		return n, nil
 	}
 	// The memory is free now, and the answer may stream for minutes.
-	if shared.takeBack(&b.loan); b.failure != nil {
+	if shared.TakeBack(&b.loan); b.failure != nil {
 		return 0, b.failure
 	}
 	return b.ReadCloser.Read(into)

@@ -14,6 +14,8 @@ import (
 	"runtime"
 	"testing"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/budget"
 )
 
 // waiter is a server whose request waits for its turn, and then echoes its body.
@@ -54,8 +56,8 @@ func dialWaiter(t *testing.T, secure bool, length int, header string) *waiter {
 	}
 	t.Cleanup(func() {
 		w.conn.Close()
-		if w.server.Close(); lent(0)%sharedBytes != 0 {
-			t.Errorf("%d bytes are still lent", lent(0))
+		if w.server.Close(); shared.Lent()%(sharedBytes-1) != 0 {
+			t.Errorf("%d bytes are still lent", shared.Lent())
 		}
 	})
 	_ = w.conn.SetDeadline(time.Now().Add(30 * time.Second))
@@ -64,12 +66,11 @@ func dialWaiter(t *testing.T, secure bool, length int, header string) *waiter {
 	return w
 }
 
-// lent adds to what the shared memory has lent, and returns the sum.
-func lent(more int64) int64 {
-	shared.mu.Lock()
-	defer shared.mu.Unlock()
-	shared.lent += more
-	return shared.lent
+// takeAll leaves no shared memory until the function that it returns is called.
+func takeAll() func() {
+	var all budget.Loan
+	shared.Lend(&all, sharedBytes-1)
+	return func() { shared.TakeBack(&all) }
 }
 
 const expect = "Expect: 100-continue\r\n"
@@ -95,8 +96,7 @@ func TestLeavingIsNoticed(t *testing.T) {
 					if runtime.GOOS != "linux" {
 						t.Skip("only Linux is known to report a close behind unread data")
 					}
-					lent(sharedBytes)
-					defer lent(-sharedBytes)
+					defer takeAll()()
 				}
 				w := dialWaiter(t, secure, c.length, c.header)
 				defer close(w.turn)
@@ -118,8 +118,7 @@ func TestAResetIsNoticedBehindABodyThatHasNoRoom(t *testing.T) {
 	if runtime.GOOS == "windows" {
 		t.Skip("its sockets are not polled")
 	}
-	lent(sharedBytes)
-	defer lent(-sharedBytes)
+	defer takeAll()()
 	w := dialWaiter(t, false, 1<<30, "")
 	defer close(w.turn)
 	_ = w.conn.SetWriteDeadline(time.Now().Add(100 * time.Millisecond))
@@ -150,8 +149,7 @@ func TestAClientThatStaysHasItsBodyWhole(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			if c.noBudget {
-				lent(sharedBytes)
-				defer lent(-sharedBytes)
+				defer takeAll()()
 			}
 			if c.seenExpect && runtime.GOOS == "windows" {
 				t.Skip("its sockets are not polled")
@@ -183,37 +181,14 @@ func TestAClientThatStaysHasItsBodyWhole(t *testing.T) {
 	}
 }
 
-func TestNoClientTakesAllTheMemory(t *testing.T) {
-	var memory budget
-	var loans []*loan
-	for i, addresses := range [][]string{{"192.0.2.1", "192.0.2.1"}, {"2001:db8::1", "2001:db8::2"}, {"192.0.2.2"}} {
-		var got int64
-		for _, address := range addresses {
-			l := new(loanFor(netip.MustParseAddr(address)))
-			for memory.lend(l, largestPart) {
-			}
-			got, loans = got+l.bytes, append(loans, l)
-		}
-		if want := int64(sharedBytes >> (i + 1)); got != want {
-			t.Errorf("the bodies of %s have %d bytes, want %d", addresses, got, want)
-		}
-	}
-	for _, l := range loans {
-		memory.takeBack(l)
-	}
-	if memory.lent != 0 || len(memory.byClient) != 0 {
-		t.Errorf("%d bytes are still lent, to %v", memory.lent, memory.byClient)
-	}
-}
-
 func TestABodyThatHasBeenReadHoldsNoMemory(t *testing.T) {
 	const size = 1 << 20
 	body := Watch(httptest.NewRequest(http.MethodPost, "/", bytes.NewReader(make([]byte, size))), netip.Addr{})
 	defer body.Finish()
 	body.reading.Wait()
 	body.Resume()
-	before := lent(0)
-	if n, err := io.Copy(io.Discard, body); n != size || err != nil || before == 0 || lent(0) != 0 {
-		t.Errorf("read %d bytes (error: %v); %d were lent before, and %d after", n, err, before, lent(0))
+	before := shared.Lent()
+	if n, err := io.Copy(io.Discard, body); n != size || err != nil || before == 0 || shared.Lent() != 0 {
+		t.Errorf("read %d bytes (error: %v); %d were lent before, and %d after", n, err, before, shared.Lent())
 	}
 }

@@ -35,8 +35,9 @@ type Answer struct {
 	grpcStatus string
 	// shapedBy says which error routes get to write the response, if they exist.
 	shapedBy errorRoutes
-	// page is sent in place of the body to a browser that is challenged.
-	page engine.ChallengePage
+	// A browser gets one of these pages in place of the body.
+	challenge   challenge
+	explanation explanation
 	// drop ends the request with no response.
 	drop bool
 }
@@ -73,7 +74,7 @@ func To(r *http.Request, d *engine.Decision) Answer {
 	}
 	a.longWait = a.status == http.StatusTooManyRequests && a.retryAfter != "" && d.Wait > time.Minute
 	if !refusal.Configured {
-		a.shapedBy = serverErrorRoutes
+		a.shapedBy, a.explanation = serverErrorRoutes, explain(d, refusal.Notice, a.retryAfter != "")
 	}
 	return a
 }
@@ -119,17 +120,32 @@ func (a *Answer) Send(w http.ResponseWriter, r *http.Request) error {
 		header["Connection"] = []string{"close"}
 	}
 
+	showsChallenge := a.challenge.challenger != nil && (a.challenge.atEntrance || showsPage(r))
+	if a.challenge.challenger != nil && !showsChallenge {
+		a.challenge.inviteToChallenge(header, r)
+	}
+
 	switch siteWriters := host.HeaderWriters(w); {
-	case a.page.ContentSecurityPolicy != "":
-		a.writePage(w, r, siteWriters)
+	case showsChallenge:
+		delete(header, "Retry-After")
+		a.writeChallengePage(w, r, siteWriters)
 	case a.grpcStatus != "" && isGRPC(r):
 		a.writeGRPC(pinFields(w, siteWriters), r)
 	case a.shapedBy == subrouteErrorRoutes, a.shapedBy == serverErrorRoutes && hasErrorRoutes(r):
-		return caddyhttp.Error(a.status, &refusalError{a.status, a.message, siteWriters})
+		return caddyhttp.Error(a.status, &refusalError{*a, siteWriters})
 	default:
-		a.write(pinFields(w, siteWriters), r)
+		a.writeOwn(w, r, siteWriters)
 	}
 	return nil
+}
+
+// writeOwn sends a person the page, and a program the body.
+func (a *Answer) writeOwn(w http.ResponseWriter, r *http.Request, siteWriters []host.HeaderWriter) {
+	if a.explanation.given && showsPage(r) {
+		a.writeRefusalPage(w, r, siteWriters)
+	} else {
+		a.write(pinFields(w, siteWriters), r)
+	}
 }
 
 func (a *Answer) write(w http.ResponseWriter, r *http.Request) {

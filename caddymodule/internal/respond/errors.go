@@ -2,6 +2,7 @@ package respond
 
 import (
 	"errors"
+	"io"
 	"net/http"
 	"slices"
 
@@ -24,8 +25,7 @@ func InErrorRoutes(r *http.Request) bool { return r.Context().Value(caddyhttp.Er
 // without the writers of the site's deferred `header` directives, so it takes
 // them along.
 type refusalError struct {
-	status      int
-	message     string
+	Answer
 	siteWriters []host.HeaderWriter
 }
 
@@ -43,7 +43,7 @@ func (e *refusalError) restoreWriters(w http.ResponseWriter) http.ResponseWriter
 }
 
 // ErrorPageHeaders runs before error routes. Whatever those make of a refusal
-// gets the site's headers, and is no-store.
+// gets the site's headers, and is no-store. If none of them answers, the refusal is sent as it is.
 type ErrorPageHeaders struct{}
 
 func (ErrorPageHeaders) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
@@ -53,14 +53,72 @@ func (ErrorPageHeaders) ServeHTTP(w http.ResponseWriter, r *http.Request, next c
 		return next.ServeHTTP(w, r)
 	}
 	site := refusal.restoreWriters(w)
-	page := beforeStatus(pinFields(site, host.HeaderWriters(site)), forbidCaching)
-	err := next.ServeHTTP(page, r)
-	if err != nil && !page.written {
+	siteWriters := host.HeaderWriters(site)
+	page := beforeStatus(pinFields(site, siteWriters), forbidCaching)
+	routes := &statusHolder{ResponseWriterWrapper: caddyhttp.ResponseWriterWrapper{ResponseWriter: page}, status: refusal.status}
+	err := next.ServeHTTP(routes, r)
+	switch {
+	case routes.held && err == nil:
+		refusal.writeOwn(site, r, siteWriters)
+	case routes.held:
+		routes.release()
+	case err != nil && page.status == 0:
 		// The page failed, as a missing file does, and Caddy sends the bare status.
 		refusal.restoreWriters(headerOnly{w}).WriteHeader(refusal.status)
 		forbidCaching(w.Header())
 	}
 	return err
+}
+
+// statusHolder finds out that no error route has answered. Caddy then writes the error's status
+// and nothing else, so that status is held back until something follows it.
+type statusHolder struct {
+	caddyhttp.ResponseWriterWrapper
+	status int
+	// begun is set once a route has asked for the header, or has written anything.
+	begun, held bool
+}
+
+func (w *statusHolder) Header() http.Header {
+	w.begun = true
+	return w.ResponseWriter.Header()
+}
+
+func (w *statusHolder) WriteHeader(status int) {
+	// A route may only set a field. One that answers with an empty body also gives it a type or a length.
+	header := w.ResponseWriter.Header()
+	_, typed := header["Content-Type"]
+	if status == w.status && !w.held && (!w.begun || !typed && header["Content-Length"] == nil) {
+		w.held = true
+		return
+	}
+	w.release()
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w *statusHolder) release() {
+	status := w.status
+	w.status = 0
+	if w.held {
+		w.held = false
+		w.ResponseWriter.WriteHeader(status)
+	}
+}
+
+func (w *statusHolder) Write(data []byte) (int, error) {
+	w.release()
+	return w.ResponseWriter.Write(data)
+}
+
+func (w *statusHolder) ReadFrom(source io.Reader) (int64, error) {
+	w.release()
+	return w.ResponseWriterWrapper.ReadFrom(source)
+}
+
+// FlushError is what [http.ResponseController] calls to flush.
+func (w *statusHolder) FlushError() error {
+	w.release()
+	return http.NewResponseController(w.ResponseWriter).Flush()
 }
 
 // headerOnly lets directives edit a header, and sends no status.

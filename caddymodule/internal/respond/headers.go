@@ -50,8 +50,9 @@ func copyPinnedFields(to, from http.Header) {
 // headerEditor edits a response's header just before its status is written.
 type headerEditor struct {
 	caddyhttp.ResponseWriterWrapper
-	edit    func(http.Header)
-	written bool
+	edit func(http.Header)
+	// status is zero until the final one is written.
+	status int
 }
 
 func beforeStatus(w http.ResponseWriter, edit func(http.Header)) *headerEditor {
@@ -59,13 +60,15 @@ func beforeStatus(w http.ResponseWriter, edit func(http.Header)) *headerEditor {
 }
 
 func (w *headerEditor) WriteHeader(status int) {
-	w.written = w.written || status >= http.StatusOK || status == http.StatusSwitchingProtocols
+	if w.status == 0 && (status >= http.StatusOK || status == http.StatusSwitchingProtocols) {
+		w.status = status
+	}
 	w.edit(w.Header())
 	w.ResponseWriter.WriteHeader(status)
 }
 
 func (w *headerEditor) writeImpliedStatus() {
-	if !w.written {
+	if w.status == 0 {
 		w.WriteHeader(http.StatusOK)
 	}
 }

@@ -1,69 +1,119 @@
 package respond
 
 import (
-	"hash/crc32"
 	"net/http"
-	"slices"
+	"net/netip"
 	"strconv"
-	"strings"
+	"sync"
+	"time"
+
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond/pages"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
-// The page's reload is same-origin to the browser, even if another site led to the
-// page. That site could so get a visitor banned with a link to a trap, or slip past
-// an upstream's check of Sec-Fetch-Site. A cookie that is named after the URL
-// carries the truth over the reload. It needs no signature, as a client can send
-// the header itself.
-const (
-	fetchSiteHeader = "Sec-Fetch-Site"
-	crossSitePrefix = "__Host-caddy_guard_cross_site_"
-)
-
-func crossSiteCookie(r *http.Request) string {
-	return crossSitePrefix + strconv.FormatUint(uint64(crc32.ChecksumIEEE([]byte(r.RequestURI))), 36)
+// explanation is what a refusal's page says.
+type explanation struct {
+	// given is false if the refusal has no page, as when the operator has written its body.
+	given  bool
+	cause  pages.Cause
+	wait   time.Duration
+	notice string
 }
 
-func rememberCrossSite(header http.Header, r *http.Request) {
-	if r.Header.Get(fetchSiteHeader) == "cross-site" {
-		header.Add("Set-Cookie", crossSiteCookie(r)+"=1; Path=/; Max-Age=600; Secure; HttpOnly; SameSite=None; Partitioned")
+func explain(d *engine.Decision, notice string, hasRetryAfter bool) explanation {
+	e := explanation{given: true, cause: pages.Denied, notice: notice}
+	switch {
+	case d.Reason.IsBan(), d.Reason == engine.ReasonBanned:
+		e.cause = pages.Banned
+	case d.Reason.IsBusy():
+		e.cause = pages.Busy
+	case d.Reason.IsLimit():
+		e.cause = pages.Limit
+	case d.Reason.IsUnreadable():
+		e.cause = pages.Unreadable
 	}
+	if hasRetryAfter {
+		e.wait = max(d.Wait, time.Second)
+	}
+	// A ban without an end is no pause.
+	if e.cause == pages.Banned && e.wait == 0 {
+		e.cause = pages.Denied
+	}
+	return e
 }
 
-// RestoreCrossSite gives the reload of a challenge page the Sec-Fetch-Site of the request that got the page.
-func RestoreCrossSite(r *http.Request) {
-	if r.Method == http.MethodGet && slices.ContainsFunc(r.Header["Cookie"], func(line string) bool { return strings.Contains(line, crossSitePrefix) }) &&
-		r.Header.Get("Sec-Fetch-Mode") == "navigate" && slices.ContainsFunc(r.CookiesNamed(crossSiteCookie(r)), func(c *http.Cookie) bool { return c.Value != "" }) {
-		r.Header.Set(fetchSiteHeader, "cross-site")
+// headerAttributes gives the engine what it needs to tell a browser's navigation.
+type headerAttributes struct{ r *http.Request }
+
+func (a headerAttributes) Attribute(attribute *engine.Attribute) (string, error) {
+	if attribute.Kind == engine.AttributeMethod {
+		return a.r.Method, nil
 	}
+	return field(a.r, attribute.Name), nil
 }
 
-// AddChallengePage gives a challenge's answer the page, if a browser can show it.
-func (a *Answer) AddChallengePage(event *engine.Event, d *engine.Decision) {
-	if page, ok := d.ChallengePage(event); ok {
-		a.page, a.retryAfter = page, ""
+// field takes a name in its canonical form.
+func field(r *http.Request, name string) string {
+	if values := r.Header[name]; len(values) > 0 {
+		return values[0]
 	}
+	return ""
 }
 
-// writePage replaces the site's content security policy, which would stop the script.
-func (a *Answer) writePage(w http.ResponseWriter, r *http.Request, siteWriters []host.HeaderWriter) {
-	policy := a.page.ContentSecurityPolicy // so that no answer moves to the heap
-	setFields := func(header http.Header) {
-		header["Content-Type"] = []string{"text/html; charset=utf-8"}
-		header["Content-Security-Policy"] = []string{policy}
-		delete(header, "Content-Security-Policy-Report-Only")
-		forbidCaching(header)
-	}
+// showsPage reports whether a browser will show the answer to a person.
+func showsPage(r *http.Request) bool { return engine.ShowsPage(headerAttributes{r}) }
+
+func clientOf(r *http.Request) netip.Addr {
+	client, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
+	return engine.ParseAddress(client)
+}
+
+func (a *Answer) writeRefusalPage(w http.ResponseWriter, r *http.Request, siteWriters []host.HeaderWriter) {
+	// Asking for the id also puts it in the access log, as uuid.
+	id, _ := host.Replacer(r).GetString("http.request.uuid")
+	page := newPage()
+	page.html = pages.In(field(r, "Accept-Language")).AppendRefusal(page.html, &pages.Refusal{
+		Cause: a.explanation.cause, Wait: a.explanation.wait, Notice: a.explanation.notice, IsForm: r.Method == http.MethodPost,
+		Address: clientOf(r), Time: time.Now(), RequestID: id,
+	})
+	page.send(w, a.status, pages.RefusalPolicy(), siteWriters)
+}
+
+// page is written at once, since each further write of several kilobytes is a system call.
+type page struct{ html, note []byte }
+
+// largestKeptPage keeps the buffers of large forms out of the pool.
+const largestKeptPage = 320 << 10
+
+var pagePool = sync.Pool{New: func() any { return new(page) }}
+
+func newPage() *page { return pagePool.Get().(*page) }
+
+// send replaces the site's content security policy, which would stop the page's style and script. It ends the use of p.
+func (p *page) send(w http.ResponseWriter, status int, policy string, siteWriters []host.HeaderWriter) {
 	for _, writer := range siteWriters {
-		*writer.Next = beforeStatus(*writer.Next, setFields)
+		*writer.Next = beforeStatus(*writer.Next, func(header http.Header) {
+			setPageFields(header, policy, "")
+			forbidCaching(header)
+		})
 	}
-	header, html := w.Header(), a.page.HTML
-	setFields(header)
-	rememberCrossSite(header, r)
-	header["Content-Length"] = []string{strconv.Itoa(len(html[0]) + len(html[1]) + len(html[2]))}
-	w.WriteHeader(a.status)
-	for _, part := range html {
-		_, _ = w.Write(part) // a refused client that left is no error to log
+	setPageFields(w.Header(), policy, strconv.Itoa(len(p.html)))
+	w.WriteHeader(status)
+	_, _ = w.Write(p.html) // a refused client that left is no error to log
+	if cap(p.html) <= largestKeptPage {
+		p.html, p.note = p.html[:0], p.note[:0]
+		pagePool.Put(p)
+	}
+}
+
+func setPageFields(header http.Header, policy, length string) {
+	values := []string{"text/html; charset=utf-8", policy, length}
+	header["Content-Type"], header["Content-Security-Policy"] = values[0:1:1], values[1:2:2]
+	delete(header, "Content-Security-Policy-Report-Only")
+	if length != "" {
+		header["Content-Length"] = values[2:]
 	}
 }

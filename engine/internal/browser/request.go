@@ -37,12 +37,18 @@ func read(request key.Attributes, a *key.Attribute) string {
 	return value
 }
 
-// IsNavigation reports whether a browser is asking for a page to show, and can ask
-// again without losing anything. A post is not: its body would be gone.
+// IsNavigation reports whether a browser is asking for a page to show, with no body.
 func IsNavigation(request key.Attributes) bool {
-	if read(request, key.Method) != http.MethodGet {
-		return false
-	}
+	return read(request, key.Method) == http.MethodGet && wantsPage(request)
+}
+
+// ShowsPage reports whether a browser will show the answer: to a navigation, or to a form's post.
+func ShowsPage(request key.Attributes) bool {
+	method := read(request, key.Method)
+	return (method == http.MethodGet || method == http.MethodPost) && wantsPage(request)
+}
+
+func wantsPage(request key.Attributes) bool {
 	mode := read(request, fetchMode)
 	if mode == "navigate" {
 		return true

@@ -31,6 +31,9 @@ type Load struct {
 	// until is the latest end of any key's load. It spares calm traffic the lock.
 	until atomic.Int64
 
+	// Served has the browsers that were lately served a page, and may yet ask for its parts.
+	Served Browsers
+
 	mu sync.Mutex
 	// Keys are written to current, which becomes previous after a minute, so
 	// that they are forgotten without a sweep.

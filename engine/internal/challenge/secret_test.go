@@ -39,7 +39,8 @@ func newNode(storage *storagetest.Storage) *Challenger {
 }
 
 func passFrom(c *Challenger) request {
-	return request{"Cookie": challengetest.Cookie(challengetest.Solve(c.Puzzle(clock.Now(), reader.Address, nil), work))}
+	puzzle, _ := c.Puzzle(clock.Now(), reader.Address, nil)
+	return request{"Cookie": challengetest.Cookie(challengetest.Solve(puzzle, work))}
 }
 
 func honours(c *Challenger, r request) bool {
@@ -76,7 +77,7 @@ func TestNodesThatStartTogetherAgree(t *testing.T) {
 
 func TestStoredSecretVersion1(t *testing.T) {
 	node := newNode(storageWith(`{"version":1,"secret":"a secret for tests"}`))
-	if _, ok := node.keys().current.Check(challengetest.Cookie(earn(reader)), reader, day, noon); !ok {
+	if _, ok := node.keys().current.check(challengetest.Cookie(earn(reader)), reader, noon); !ok {
 		t.Error("the stored secret is not in use")
 	}
 }

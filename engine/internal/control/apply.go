@@ -52,10 +52,11 @@ func (c *Control) apply(now time.Time) (applied, ledger.Snapshot) {
 
 // overrideBuilder compiles overrides, oldest first.
 type overrideBuilder struct {
-	policies       []policy
-	banned, exempt []string
-	exemptKeys     map[limit.Key]struct{}
-	changes        map[string]api.Settings
+	policies   []policy
+	banned     []api.Override
+	exempt     []string
+	exemptKeys map[limit.Key]struct{}
+	changes    map[string]api.Settings
 	// byPolicy builds what holds for one policy, which alone has tiers and keys.
 	byPolicy map[string]*overrideBuilder
 	tiers    map[string]limit.Quota
@@ -114,7 +115,7 @@ func (b *overrideBuilder) compile(o api.Override) error {
 		return err
 	}
 	if o.Verb == api.VerbBan {
-		b.banned = append(b.banned, o.Target)
+		b.banned = append(b.banned, o)
 	} else {
 		b.exempt = append(b.exempt, o.Target)
 	}
@@ -151,7 +152,7 @@ func (b *overrideBuilder) inForce() *InForce {
 		}
 	}
 	if len(b.banned) > 0 {
-		in.banned, _ = ipacl.NewSet(b.banned)
+		in.banned, in.banEnds = compileBans(b.banned)
 	}
 	if len(b.exempt) > 0 {
 		in.exempt, _ = ipacl.NewSet(b.exempt)

@@ -2,6 +2,7 @@ package control
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
@@ -10,7 +11,9 @@ import (
 // InForce holds the overrides that apply across policies. It is immutable,
 // and nil when there are none.
 type InForce struct {
+	// banned has a position in banEnds, counted from 1.
 	banned     *iprange.Table
+	banEnds    []time.Time
 	exempt     *iprange.Table
 	exemptKeys map[limit.Key]struct{}
 	// byPolicy has what [InForce.For] returns. Each has rates, and all that is here as wider.

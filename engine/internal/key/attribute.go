@@ -51,6 +51,8 @@ const (
 	// AttributeForwardedFor has a line for each header that names hops beyond the client,
 	// with commas between them and the nearest last.
 	AttributeForwardedFor
+	// AttributePlainPath is the path before any rewrite. It is empty if upstreams could read it in more than one way.
+	AttributePlainPath
 )
 
 // Attribute is something to read from an event.

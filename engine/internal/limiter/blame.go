@@ -11,7 +11,6 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/browser"
-	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
@@ -134,6 +133,7 @@ func (l *Limiter) meetBans(ev *verdict.Event, mode api.Mode, dryRun bool, s *ste
 		return trapped
 	case inDoubt && induced && !l.Passes.Vouches(ev):
 		d.Object(verdict.ReasonDoubtfulBan, mode)
+		d.Wait = standing.Doubtful.Left
 		return settled
 	// The count of missing pages may be all a stranger's doing, and would hide the pages that exist.
 	case inDoubt && induced && l.purpose == againstScanning && !s.signs.Has(browser.Foreign) && l.Passes.JudgeHolder(ev, mode, dryRun, l.Overrides(), d):
@@ -217,28 +217,4 @@ func (l *Limiter) blamesBrowser(now int64, offence *bans.Offence) bool {
 	}
 	_ = limit.Peek(now, &mark[0]) // the verdict is then that of on_store_error
 	return mark[0].Verdict == limit.OverRate
-}
-
-// divert settles the events that do not draw on a limiter which challenges: those
-// of holders, and navigations while the key is under load.
-func (l *Limiter) divert(ev *verdict.Event, mode api.Mode, dryRun bool, d *verdict.Decision, charge *limit.Charge) preparation {
-	if l.Passes.JudgeHolder(ev, mode, dryRun, l.Overrides(), d) {
-		return settled
-	}
-	if !l.load.Any(ev.Time) {
-		return toCharge
-	}
-	// An operator's question is about a browser.
-	_, question := ev.Attributes.(*control.Answers)
-	navigation, cost := question || browser.IsNavigation(ev.Attributes), charge.Cost
-	// A group's dry run is followed by a real one unless it refuses. Where only some
-	// statuses count, the requests say nothing of the rate.
-	if question || dryRun && (!navigation || mode != api.ModeEnforce) || l.Counted != nil {
-		cost = 0
-	}
-	if l.load.Meet(ev.Time, charge.Key, charge.Quota, cost) && navigation {
-		d.Object(verdict.ReasonUnderLoad, mode)
-		return settled
-	}
-	return toCharge
 }

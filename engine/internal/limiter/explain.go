@@ -121,6 +121,9 @@ func (l *Limiter) dryRun(answers *control.Answers, terms *Terms, d *verdict.Deci
 		charge.Verdict, charge.Wait = limit.Within, 0
 	}
 	l.conclude(&charge, d)
+	if d.Objected() {
+		s.leave.Answer(d, terms.Mode)
+	}
 	return next, s
 }
 

@@ -2,7 +2,8 @@
 //
 //	key.go     whose bucket it is
 //	rate.go    which rate applies; tier.go for a plan's
-//	blame.go   whether the client is banned, which count a browser's request draws on, and who earns a ban
+//	blame.go   whether the client is banned, which count a browser's request draws on, and who earns a ban;
+//	           challenge.go lets passes by
 //	take.go    charging all limiters, or none
 //	wait.go    waiting for a turn, or for other requests to end
 //	bill.go    what is entered under the key's name, for `usage`

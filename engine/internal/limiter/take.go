@@ -9,6 +9,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
+	"github.com/caddyguard/caddy-guard/engine/internal/passes"
 	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 	"github.com/caddyguard/caddy-guard/engine/internal/waiting"
 )
@@ -41,6 +42,8 @@ type step struct {
 	ownQuota    limit.Quota
 	// slots caps the key's events in flight, unless it is zero.
 	slots int64
+	// leave lets the event by a limiter that challenges.
+	leave passes.Leave
 	// value is what the option `distinct` has read.
 	value limit.Key
 }
@@ -120,7 +123,7 @@ func (l *Limiter) prepareFor(
 		}
 	}
 	if l.load != nil && limited {
-		return l.divert(ev, terms.Mode, dryRun, d, charge)
+		return l.divert(ev, terms.Mode, dryRun, s, d, charge)
 	}
 	return toCharge
 }
@@ -307,6 +310,9 @@ func (t taking) reserve(reserved []reservation) {
 // decide turns a charge that was taken into the decision, with any ban that it earns.
 func (l *Limiter) decide(ev *verdict.Event, s *step, charge *limit.Charge, d *verdict.Decision) {
 	l.conclude(charge, d)
+	if l.load != nil {
+		l.afterChallenge(ev, s, charge, d)
+	}
 	if charge.Verdict == limit.OverRate && l.bans != nil {
 		l.offend(ev.Time, l.offence(ev, s, charge), charge, d)
 	}
@@ -362,6 +368,9 @@ func (l *Limiter) TakeAlone(ev *verdict.Event, terms *Terms, dryRun bool, d *ver
 	case dryRun:
 		_ = limit.Peek(ev.Time, charge) // the verdict is then that of on_store_error
 		l.conclude(charge, d)
+		if d.Objected() {
+			s.leave.Answer(d, terms.Mode)
+		}
 	default:
 		limit.Take(ev.Time, charges[:])
 		l.decide(ev, &s, charge, d)

@@ -3,11 +3,11 @@ package verdict
 import (
 	"fmt"
 	"log/slog"
-	"net/netip"
 	"runtime/debug"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/calendar"
+	"github.com/caddyguard/caddy-guard/engine/internal/challenge"
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/internal/throttle"
@@ -42,9 +42,9 @@ type Author struct {
 	// Denied answers a client for who it is, OverLimit for how much it sent, and
 	// Challenged one that a pass would let in but that cannot show the page.
 	Denied, OverLimit, Challenged Refusal
-	// Page issues a puzzle. It is set if the policy can ask for a pass.
-	Page func(now int64, client netip.Addr, request key.Attributes) ChallengePage
-	Log  *slog.Logger
+	// Challenger is set if the policy can ask for a pass.
+	Challenger *challenge.Challenger
+	Log        *slog.Logger
 
 	name   string
 	kind   api.Kind
@@ -68,7 +68,7 @@ func (a *Author) String() string { return fmt.Sprintf("%s %q", a.kind, a.name) }
 func (a *Author) Challenges() bool { return a.Action == ActionChallenge }
 
 // HonoursPasses reports whether a pass can change what the policy decides.
-func (a *Author) HonoursPasses() bool { return a.Page != nil }
+func (a *Author) HonoursPasses() bool { return a.Challenger != nil }
 
 // MarksRequests reports whether the policy tells the upstream of an objection
 // instead of refusing.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/geo"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
@@ -56,6 +57,8 @@ type Decision struct {
 	Reason Reason
 	// Refused means that the transport must turn the event away.
 	Refused bool
+	// Errand is set if a challenge has let the event by because it can have no pass.
+	Errand browser.Errand
 	// Keyed is set if the event was counted, or looked up, in Bucket.
 	Keyed bool
 	// Pending is set in log_only for a wait that has yet to end. The decision is counted then.

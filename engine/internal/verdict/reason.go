@@ -102,6 +102,16 @@ func (r Reason) IsLimit() bool {
 		r == ReasonUnderLoad || r == ReasonPassRate || r == ReasonOverload
 }
 
+// IsBusy reports that the site lacks room, through no fault of the client's.
+func (r Reason) IsBusy() bool {
+	return r == ReasonOverload || r == ReasonStoreDown || r == ReasonTableFull || r == ReasonInternalError
+}
+
+// IsUnreadable reports a fault of the request itself.
+func (r Reason) IsUnreadable() bool {
+	return r == ReasonBodyTooLarge || r == ReasonRepeatedField || r == ReasonUnreadableBody
+}
+
 // IsBan reports a ban that holds whatever the policies at a gate say.
 func (r Reason) IsBan() bool { return r == ReasonOperatorBan || r == ReasonBannedEverywhere }
 

@@ -3,8 +3,6 @@ package verdict
 import (
 	"cmp"
 	"net/http"
-
-	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 )
 
 // Refusal is what a transport tells a client that it turns away.
@@ -16,6 +14,8 @@ type Refusal struct {
 	Configured bool
 	// Message is never empty, for protocols that need a text.
 	Message string
+	// Notice is a sentence of the operator's, which a visitor's page shows too.
+	Notice string
 	// Header holds the policy's `header` fields. It is shared: do not change it.
 	Header http.Header
 	Action Action
@@ -72,22 +72,4 @@ func (d *Decision) Refusal() Refusal {
 		return d.Policy.OverLimit
 	}
 	return d.Policy.Denied
-}
-
-// ChallengePage is the answer to a browser that is challenged.
-type ChallengePage struct {
-	// HTML is the page in parts, since only the puzzle is made for each request.
-	// The other parts are shared: do not change them.
-	HTML [3][]byte
-	// ContentSecurityPolicy must replace the site's, or the script may not run.
-	ContentSecurityPolicy string
-}
-
-// ChallengePage issues a puzzle, if the decision is a challenge and the event is
-// a browser's navigation. Otherwise [Decision.Refusal] is the whole answer.
-func (d *Decision) ChallengePage(ev *Event) (ChallengePage, bool) {
-	if !d.Challengeable() || !browser.IsNavigation(ev.Attributes) {
-		return ChallengePage{}, false
-	}
-	return d.Policy.Page(ev.Time, ev.Client, ev.Attributes), true
 }
