@@ -25,6 +25,7 @@ import (
 //		pace_refusals off
 //		crawlers                             { <options> }
 //		crowdsec      <url> <key>
+//		nftables
 //		challenge                            { <options> }
 //	}
 func Global(d *caddyfile.Dispenser, config *engine.Config) error {
@@ -66,6 +67,7 @@ func globalOptions(c *engine.Config) options {
 			c.CrowdSec = &engine.CrowdSec{URL: l.args[0], Key: l.args[1], Origin: l.origin()}
 			return l.blame(l.keyword, c.CrowdSec.Check())
 		}},
+		"nftables":  flag(&c.NFTables),
 		"challenge": challengeBlock(&c.Challenge),
 		"geo_locator": definition(&c.GeoLocators, func(name string) (engine.Origin, bool) {
 			other, ok := c.GeoLocators[name]

@@ -28,6 +28,8 @@ type App struct {
 	logger *zap.Logger
 	events *eventQueue
 	fronts serverFronts
+	// listening is set at the start, if the kernel is to drop banned peers there.
+	listening []caddy.NetworkAddress
 	// warned keeps each warning about a server to one line a load.
 	warned map[serverWarning]bool
 }
@@ -57,6 +59,8 @@ func (app *App) Provision(ctx caddy.Context) (err error) {
 		OnCrossing: app.events.crossing,
 		OnBan:      app.events.ban,
 		IsProxy:    app.fronts.isProxy,
+		Proxies:    app.fronts.allProxies,
+		Sockets:    func() []engine.Socket { return socketsAt(app.listening) },
 		Exiting:    caddy.Exiting,
 		Storage:    ctx.Storage(),
 		Offline:    host.Validating(),
@@ -84,9 +88,14 @@ func (app *App) Provision(ctx caddy.Context) (err error) {
 }
 
 // Start implements [caddy.App].
-func (app *App) Start() error {
+func (app *App) Start() (err error) {
 	if err := cmp.Or(app.fronts.check(), app.engine.CheckSuccession()); err != nil {
 		return err
+	}
+	if app.NFTables {
+		if app.listening, err = app.fronts.listenAddresses(app.events.ctx); err != nil {
+			return err
+		}
 	}
 	runningLogs.add(app.logger)
 	app.engine.WarnOfIdlePolicies()

@@ -44,6 +44,8 @@ var (
 		"Problems with holding, saving, sharing or telling of bans.")
 	bansUnsaved = newMetric(prometheus.GaugeValue, "caddy_guard_bans_unsaved",
 		"1 while bans cannot be saved or read.")
+	nftablesUp = newMetric(prometheus.GaugeValue, "caddy_guard_nftables_up",
+		"1 while the kernel takes the bans.")
 	crowdSecUp = newMetric(prometheus.GaugeValue, "caddy_guard_crowdsec_up",
 		"1 while CrowdSec's local API answers.")
 	crowdSecDecisions = newMetric(prometheus.GaugeValue, "caddy_guard_crowdsec_decisions",
@@ -168,6 +170,9 @@ func (collector) Collect(out chan<- prometheus.Metric) {
 		send(bansDisplaced, float64(t.Displaced))
 		send(banProblems, float64(t.Problems))
 		send(bansUnsaved, oneIf(t.Unsaved))
+	}
+	if m.NFTables != nil {
+		send(nftablesUp, oneIf(m.NFTables.Up))
 	}
 	if c := m.CrowdSec; c != nil {
 		var ignored int

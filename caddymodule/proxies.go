@@ -87,6 +87,9 @@ func (s *proxySource) GetIPRanges(r *http.Request) []netip.Prefix {
 	return found
 }
 
+// Prefixes returns every proxy, where GetIPRanges may answer for one request.
+func (s *proxySource) Prefixes() []netip.Prefix { return s.proxies.Prefixes() }
+
 // appendIfTrusted reads an address as Caddy does.
 func (s *proxySource) appendIfTrusted(found []netip.Prefix, text string) []netip.Prefix {
 	if host, _, err := net.SplitHostPort(text); err == nil {

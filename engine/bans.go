@@ -152,6 +152,9 @@ func (e *Engine) keepBans(ctx context.Context) {
 	if rules := e.bans.rules(); rules.crowdSec != nil && e.control.AwaitCommit(ctx) {
 		rules.crowdSec.Follow(rules.crowdSecKey)
 	}
+	if e.firewall != nil {
+		e.running.Go(func() { e.mirrorBans(ctx) })
+	}
 	switch rules := e.bans.rules(); {
 	case rules.Keeper == nil && len(rules.Webhooks) > 0 && !slices.ContainsFunc(e.Policies(), func(p *Policy) bool { return p.shedding != nil }):
 		e.host.Log.Warn("notify tells of the bans that limiters make, and no limiter has `ban`: add it to one, or remove notify")
@@ -190,5 +193,5 @@ func (e *Engine) banMetrics() (counts []BanCount, table *BanTable) {
 			BanCount{rule.Policy, running[rule.Policy].Enforced, rule.Stats.Made.Load(), ModeEnforce},
 			BanCount{rule.Policy, running[rule.Policy].LogOnly, rule.Stats.Shown.Load(), ModeLogOnly})
 	}
-	return counts, &BanTable{rules.Keeper.Len(), len(rules.Problems()), rules.Keeper.Displaced(), rules.Keeper.Unsaved() != ""}
+	return counts, &BanTable{rules.Keeper.Len(), len(e.control.BanProblems()), rules.Keeper.Displaced(), rules.Keeper.Unsaved() != ""}
 }

@@ -45,6 +45,9 @@ type Config struct {
 	PaceRefusals *bool `json:"pace_refusals,omitempty"`
 	// A CrowdSec local API, whose decisions hold on every site and at every layer4 gate.
 	CrowdSec *CrowdSec `json:"crowdsec,omitempty"`
+	// Have the kernel drop the packets of peers whose bans hold everywhere, on the
+	// ports of this config. It needs Linux and CAP_NET_ADMIN.
+	NFTables bool `json:"nftables,omitempty"`
 	// The puzzle and the pass of every policy with the action "challenge".
 	Challenge Challenge `json:"challenge,omitzero"`
 }

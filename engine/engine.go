@@ -22,6 +22,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/exempt"
+	"github.com/caddyguard/caddy-guard/engine/internal/firewall"
 	"github.com/caddyguard/caddy-guard/engine/internal/locator"
 	"github.com/caddyguard/caddy-guard/engine/internal/notify"
 	"github.com/caddyguard/caddy-guard/engine/internal/passes"
@@ -53,6 +54,10 @@ type Host struct {
 	OnBan func(ban api.Ban, omitted uint64)
 	// IsProxy reports a trusted proxy, on which no ban that holds everywhere falls.
 	IsProxy func(netip.Addr) bool
+	// Proxies and Sockets list the trusted proxies and where the servers listen. A config
+	// with `nftables` needs both, and asks for the sockets once it has started.
+	Proxies func() []netip.Prefix
+	Sockets func() []Socket
 	// Exiting reports that the process is shutting down, which ends all waiting.
 	Exiting func() bool
 	// Storage keeps overrides, bans, counts, fetched copies and the challenge secret across
@@ -92,6 +97,8 @@ type Engine struct {
 	rehearses bool
 	// friends are the clients of never_ban.
 	friends *exempt.Set
+	// firewall is nil without `nftables`.
+	firewall *firewall.Mirror
 	// operator stands for the bans of `caddy guard ban`.
 	operator *Policy
 	// warnedOfHiddenIP keeps that warning to one line a load.
@@ -167,6 +174,11 @@ func (e *Engine) load(config Config) error {
 	}
 	if err := cmp.Or(e.loadChallenge(config.Challenge), e.loadCrawlers(config.Crawlers)); err != nil {
 		return err
+	}
+	if config.NFTables && !e.rehearses {
+		if err := e.addFirewall(); err != nil {
+			return err
+		}
 	}
 	if c := config.CrowdSec; c != nil && !e.rehearses {
 		if err := e.addCrowdSec(*c); err != nil {

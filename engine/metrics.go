@@ -27,6 +27,8 @@ type Metrics struct {
 	BanTable *BanTable
 	// CrowdSec is nil without that option.
 	CrowdSec *api.CrowdSecStatus
+	// NFTables is nil without that option.
+	NFTables *api.FirewallStatus
 	// SecretStored says whether a generated challenge secret is in storage. It is
 	// nil if there is none.
 	SecretStored *bool
@@ -83,6 +85,9 @@ func (e *Engine) Metrics(now time.Time) Metrics {
 	m.Bans, m.BanTable = e.banMetrics()
 	m.Decisions = e.operator.decisionCounts()
 	e.bans.rules().addCrowdSecMetrics(&m)
+	if e.firewall != nil {
+		m.NFTables, _ = e.firewall.Status()
+	}
 	for _, p := range e.Policies() {
 		m.Decisions = append(m.Decisions, p.decisionCounts()...)
 		if p.abuse != nil {

@@ -37,7 +37,7 @@ measure() {
 	pages) own_rounds integration/load Pages -benchtime 1x ;;
 	wrk) own_rounds integration/load EndToEnd -benchtime 1x ;;
 	overload) once integration/load Overload -benchtime 1x ;;
-	drop) own_rounds integration/load DropBanned -benchtime 1x ;;
+	drop) own_rounds integration/load 'DropBanned|NFTables' -benchtime 1x ;;
 	lists) in_rounds engine/internal/ipacl 'ListLookup|ListLoad' -benchtime 300ms ;;
 	geo) in_rounds engine/internal/geo 'CountryLookup|CompileMMDB' -benchtime 300ms ;;
 	limiter)
@@ -45,7 +45,11 @@ measure() {
 		in_rounds engine/internal/limit TakeParallel -benchtime 300ms -cpu 1,2
 		;;
 	store) in_rounds engine/internal/redisstore StoreDecision -benchtime 1s ;;
-	bans) once engine/internal/bans 'AMillionBans|AFullTable' -benchtime 300ms -count "$rounds" ;;
+	bans)
+		once engine/internal/bans 'AMillionBans|AFullTable' -benchtime 300ms -count "$rounds"
+		once engine/internal/crowdsec Decisions -count "$rounds"
+		in_rounds engine/internal/firewall FillingTheKernel -benchtime 1x
+		;;
 	replay) in_rounds caddymodule ReplayLogs -benchtime 1s ;;
 	esac
 }

@@ -137,6 +137,9 @@ func showBanTotals(w io.Writer, totals *api.BanTotals) {
 	if totals.CrowdSec != nil {
 		fmt.Fprintln(w, safe(describeCrowdSec(totals.CrowdSec)))
 	}
+	if totals.NFTables != nil && totals.NFTables.Up {
+		fmt.Fprintln(w, safe("The kernel drops banned peers: `nft list table inet "+totals.NFTables.Table+"` shows them."))
+	}
 	showLines(w, "Warning: ", totals.Problems)
 }
 

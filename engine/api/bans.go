@@ -38,10 +38,19 @@ type BanTotals struct {
 	Capacity int `json:"capacity"`
 	// Shared means that a store named default carries them to other nodes.
 	Shared bool `json:"shared"`
-	// Problems say why bans cannot be held, saved, shared, told of or fetched right now.
+	// Problems say why bans cannot be held, saved, shared, told of, fetched or mirrored right now.
 	Problems []string `json:"problems,omitempty"`
 	// CrowdSec is set with that option. Its bans and captchas are part of Count.
 	CrowdSec *CrowdSecStatus `json:"crowdsec,omitempty"`
+	// NFTables is set with that option.
+	NFTables *FirewallStatus `json:"nftables,omitempty"`
+}
+
+// FirewallStatus describes this process's table in nftables, whose family is inet.
+type FirewallStatus struct {
+	Table string `json:"table"`
+	// Up means that the kernel took the latest changes.
+	Up bool `json:"up"`
 }
 
 // CrowdSecStatus counts the decisions of a CrowdSec local API.

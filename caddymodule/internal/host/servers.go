@@ -79,6 +79,18 @@ func ProxiesOf(server *caddyhttp.Server) (Proxies, error) {
 	return Proxies{source}, nil
 }
 
+// All returns the networks that the server trusts.
+func (p Proxies) All() []netip.Prefix {
+	switch source := (*p.source).(type) {
+	case nil:
+		return nil
+	case interface{ Prefixes() []netip.Prefix }:
+		return source.Prefixes()
+	default:
+		return source.GetIPRanges(&http.Request{Header: http.Header{}})
+	}
+}
+
 // Contains reports whether the server trusts the address.
 func (p Proxies) Contains(address netip.Addr) bool {
 	var ranges []netip.Prefix

@@ -9,17 +9,17 @@ import (
 const maxBacklog = 1 << 17
 
 // backlog is the records that a copy of the table has yet to get.
-type backlog struct {
+type backlog[R record | Target] struct {
 	mu      sync.Mutex
-	records []record
+	records []R
 	// overflowed means that some were left out, so the copy needs the whole table.
 	overflowed bool
 }
 
-func (q *backlog) add(records ...record) { q.putBack(records, false) }
+func (q *backlog[R]) add(records ...R) { q.putBack(records, false) }
 
 // putBack returns what was taken and could not be delivered.
-func (q *backlog) putBack(records []record, overflowed bool) {
+func (q *backlog[R]) putBack(records []R, overflowed bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.overflowed = q.overflowed || overflowed || len(q.records)+len(records) > maxBacklog; q.overflowed {
@@ -29,7 +29,7 @@ func (q *backlog) putBack(records []record, overflowed bool) {
 	}
 }
 
-func (q *backlog) take() (records []record, overflowed bool) {
+func (q *backlog[R]) take() (records []R, overflowed bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	records, overflowed = q.records, q.overflowed
@@ -37,7 +37,7 @@ func (q *backlog) take() (records []record, overflowed bool) {
 	return records, overflowed
 }
 
-func (q *backlog) isEmpty() bool {
+func (q *backlog[R]) isEmpty() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	return len(q.records) == 0 && !q.overflowed

@@ -145,7 +145,12 @@ func (t *Table) makeRoom(s *shard, wall Millis) {
 		t.crowded.Store(new(strings.Clone(share[0].policy)))
 		t.displaced.Add(uint64(len(unwanted)))
 	}
-	t.size.Add(-int64(s.drop(func(at slot, _ *Ban) bool { return unwanted[at] })))
+	t.size.Add(-int64(s.drop(func(at slot, b *Ban) bool {
+		if unwanted[at] && b.Everywhere && b.End > wall {
+			t.noteChange(b)
+		}
+		return unwanted[at]
+	})))
 }
 
 // sweep drops what no longer matters from the next few shards.

@@ -9,6 +9,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/key"
 )
 
 // usualBansOfKey is how many bans of one key are looked up without allocating.
@@ -64,6 +65,17 @@ func (r *Rules) Everywhere() string {
 		return ""
 	}
 	return r.everywhere[0].Policy
+}
+
+// EnforcingEverywhere returns the prefixes of the limiters whose bans hold everywhere right now.
+func (r *Rules) EnforcingEverywhere() map[string]key.Prefixes {
+	enforcing := map[string]key.Prefixes{}
+	for name, rule := range r.byPolicy {
+		if rule.Everywhere && rule.Mode() == api.ModeEnforce {
+			enforcing[name] = rule.Keys.Prefixes
+		}
+	}
+	return enforcing
 }
 
 // HoldingEverywhere returns a client's bans that hold everywhere.

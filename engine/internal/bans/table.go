@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
@@ -28,7 +29,10 @@ type Table struct {
 	displaced         atomic.Uint64
 	crowded           atomic.Pointer[string]
 	swept             atomic.Uint32
-	unsaved, unshared backlog
+	unsaved, unshared backlog[record]
+	// unmirrored is kept once [Table.Changed] has been called.
+	unmirrored backlog[Target]
+	mirrored   atomic.Bool
 }
 
 // NewTable returns an empty table, which takes memory as it fills.
@@ -178,6 +182,23 @@ func (t *Table) put(s *shard, at *slot, b *Ban, seen bool, wall Millis) {
 		t.makeRoom(s, wall)
 	}
 	s.write(at, b, seen)
+	// A record that is replaced may have held everywhere, though this one does not.
+	if b.Everywhere || at != nil {
+		t.noteChange(b)
+	}
+}
+
+func (t *Table) noteChange(b *Ban) {
+	if t.mirrored.Load() && !b.Shadow && !b.Doubtful && !key.IsHashed(b.Key) {
+		t.unmirrored.add(Target{b.Key, b.Bits})
+	}
+}
+
+// Changed returns the targets whose bans that hold everywhere may have begun, been
+// lifted or been dropped since the last call, unless they were too many to keep.
+func (t *Table) Changed() (targets []Target, overflowed bool) {
+	t.mirrored.Store(true)
+	return t.unmirrored.take()
 }
 
 // Len is the number of records, running or not.

@@ -79,7 +79,7 @@ func (c *Control) pickBans(r api.BanRequest) (_ iter.Seq[bans.Ban], problems []s
 			(r.Client == "" || filter.isBannedBy(b) || filter.covers(b.Client))
 	}
 	return func(yield func(bans.Ban) bool) {
-		for _, given := range []iter.Seq[bans.Ban]{slices.Values(c.operatorBans()), c.host.CrowdSec.Running(clock.Now(), netip.Addr{})} {
+		for _, given := range []iter.Seq[bans.Ban]{slices.Values(c.OperatorBans()), c.host.CrowdSec.Running(clock.Now(), netip.Addr{})} {
 			for b := range given {
 				if picks(&b) && !yield(b) {
 					return
@@ -101,7 +101,8 @@ func (c *Control) pickBans(r api.BanRequest) (_ iter.Seq[bans.Ban], problems []s
 	}, problems, nil
 }
 
-func (c *Control) operatorBans() (all []bans.Ban) {
+// OperatorBans returns one for each network that an override bans, with its id as the policy.
+func (c *Control) OperatorBans() (all []bans.Ban) {
 	current, _ := c.apply(time.Now())
 	for _, o := range current.overrides {
 		if o.Verb != api.VerbBan || o.State == api.StateInvalid {
@@ -214,7 +215,7 @@ func (c *Control) CountBans() map[string]BanCounts {
 	return counts
 }
 
-// BanProblems says what keeps bans from being held, saved, shared, told of or fetched.
+// BanProblems says what keeps bans from being held, saved, shared, told of, fetched or mirrored.
 func (c *Control) BanProblems() (problems []string) {
 	if c.host.Bans().Table() != nil {
 		problems = c.host.Bans().Problems()
@@ -222,16 +223,24 @@ func (c *Control) BanProblems() (problems []string) {
 	if feed := c.host.CrowdSec; feed != nil && feed.Problem() != "" {
 		problems = append(problems, feed.Problem())
 	}
+	if c.host.Firewall != nil {
+		if _, problem := c.host.Firewall.Status(); problem != "" {
+			problems = append(problems, problem)
+		}
+	}
 	return problems
 }
 
-// addBans completes a status, if a limiter has `ban` or CrowdSec is followed.
+// addBans completes a status, if a limiter has `ban`, and with `crowdsec` or `nftables`.
 func (c *Control) addBans(status *api.Status) {
 	table := c.host.Bans().Table()
-	if table == nil && c.host.CrowdSec == nil {
+	if table == nil && c.host.CrowdSec == nil && c.host.Firewall == nil {
 		return
 	}
 	status.Bans = &api.BanTotals{Problems: c.BanProblems()}
+	if c.host.Firewall != nil {
+		status.Bans.NFTables, _ = c.host.Firewall.Status()
+	}
 	if c.host.CrowdSec != nil {
 		decisions := c.host.CrowdSec.Status(clock.Now())
 		status.Bans.CrowdSec, status.Bans.Count = decisions, decisions.Bans+decisions.Captchas

@@ -34,8 +34,11 @@ type Host struct {
 	// Identify names the crawler that a client claims to be.
 	Identify func(Question) *api.Crawler
 	Bans     func() *bans.Rules
-	// CrowdSec is nil without that option.
+	// CrowdSec and Firewall are nil without their options.
 	CrowdSec *crowdsec.Bouncer
+	Firewall Firewall
+	// NeverBan has the entries of that option.
+	NeverBan []string
 	// ReasonName spells the reason of a hitter.
 	ReasonName func(uint8) string
 	Files      *source.Set

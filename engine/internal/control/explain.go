@@ -67,6 +67,7 @@ func (c *Control) Conclude(q Question, out api.Explanation) api.Explanation {
 	c.explainCrowdSec(q, &out)
 	c.addRefusals(q, &out)
 	rank(&out)
+	c.explainFirewall(q, &out)
 	summarize(&out)
 	if ban != nil {
 		rule := fmt.Sprintf("ban %s (override %s)", ban.Target, ban.ID)

@@ -99,6 +99,9 @@ func (c *Control) overview(now time.Time) overview {
 	if unreadable := c.shared.ledger.Unreadable(); unreadable != "" {
 		view.invalid[""] = strings.ToUpper(unreadable[:1]) + unreadable[1:] + "."
 	}
+	for _, entry := range c.host.NeverBan {
+		view.exempting[entry] = true
+	}
 	for _, p := range c.policies() {
 		for _, entry := range p.Exempt {
 			view.exempting[entry] = true

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math"
 	"net/netip"
-	"slices"
 	"sync/atomic"
 
 	"go4.org/netipx"
@@ -45,26 +44,7 @@ func (l *List) Proxies() (*Proxies, error) {
 }
 
 func (p *Proxies) update(l *List) error {
-	c, next := l.current.Load(), new(proxySet)
-	edges := slices.Collect(c.edges())
-	if c.spared != nil {
-		edges = slices.AppendSeq(edges, c.spared.edges())
-		edges = slices.AppendSeq(edges, (&compiled{table: privateSet}).edges())
-	}
-	slices.SortFunc(edges, netip.Addr.Compare)
-	edges = slices.Compact(edges)
-	var allowed iprange.Appender
-	for i, first := range edges {
-		last := everyAddress[bit(first.Is6())].Last
-		if i+1 < len(edges) && edges[i+1].Is4() == first.Is4() {
-			last = edges[i+1].Prev()
-		}
-		// This list says who is a proxy, so it spares no one for being one.
-		if c.allows(first, l.options.DefaultAllow) || c.spared != nil && IsPrivate(first) && c.spared.allows(first, l.options.DefaultAllow) {
-			allowed.Append(iprange.Range{First: first, Last: last}, 1)
-		}
-	}
-	next.table = allowed.Table()
+	next := &proxySet{table: l.current.Load().allowed(l.options.DefaultAllow)}
 	var share4, share6 float64
 	for r := range next.table.All() {
 		for _, prefix := range netipx.IPRangeFrom(r.First, r.Last).Prefixes() {
