@@ -345,3 +345,27 @@ func BenchmarkRestoreAMillionKeys(b *testing.B) {
 
 // The compressor's channels must not belong to the clock of one test.
 func init() { _, _, _ = format.Decode(format.Encode([]record{""})) }
+
+func TestALinkToAStoreIsSavedWithItsCounts(t *testing.T) {
+	u := update{algorithm: limit.FixedWindow, time: 1, writer: 2}
+	u.Copied, u.Link = true, limit.Link{Stamp: limit.Stamp{Born: 1, Edits: 2}, Local: 3, Debt: limit.Debt{ID: 4, Edits: 5, Amount: 6, Paid: 7}}
+	r := u.record()
+	if read, ok := r.update(); !ok || !reflect.DeepEqual(read, u) || r[headBytes-2] != 2 || !strings.HasSuffix(string(r), "\x02\x04\x06\x08\x0a\x0c\x0e") {
+		t.Errorf("the record %q reads as %+v", r, read)
+	}
+}
+
+func TestOfTwoNodesCopiesTheLaterOneIsRestored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDisk()
+		a, b := start(d, limit.FixedWindow, 10), start(d, limit.FixedWindow, 10)
+		// The node with the older copy saves last.
+		for i, p := range []*process{a, b} {
+			stored := limit.Stored{Stamp: limit.Stamp{Born: 1, Edits: int64(9 - i)}}
+			stored.Key.Lo, stored.Count = 1, limit.Count{Start: time.Now().UnixMicro(), Window: time.Hour.Microseconds(), Events: int64(9 - i)}
+			p.limiter.Buckets.Adopt(clock.Now(), 0, &stored, nil)
+			p.save(t)
+		}
+		start(d, limit.FixedWindow, 10).wantLeft(t, 1, 91)
+	})
+}

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"fmt"
 	"maps"
 	"strings"
 	"sync/atomic"
@@ -261,4 +262,31 @@ func TestReceiptsAreTornUpAndWaitingSettlementsAreBounded(t *testing.T) {
 	}
 	server.Restart()
 	n.await("a line about the rest", func() bool { return strings.Contains(n.logText(), "requests=5") })
+}
+
+// BenchmarkCopies compares a calendar quota's decisions with and without copies, and times putting all back.
+func BenchmarkCopies(b *testing.B) {
+	server := redistest.Start(b, redistest.Options{})
+	n := connect(b, Options{URL: server.URL()})
+	for _, copies := range []bool{false, true} {
+		q := n.quota(limit.FixedWindow)
+		l := q.charge.Limiter
+		l.Copies, l.Buckets, l.BucketSpace = copies, limit.NewBuckets(limit.FixedWindow, benchKeys), fmt.Sprint(copies)
+		b.Run(fmt.Sprint("copies=", copies), manyReturning.benchmark(server, func(key uint64) bool {
+			own := q
+			own.charge.Key.Lo = key
+			return own.spend(1).Spent
+		}))
+		if copies {
+			b.Run("put back", func(b *testing.B) {
+				for b.Loop() {
+					server.Do("FLUSHALL")
+					n.Keeper(l).Sweep()
+				}
+				keys := server.Keys("*}f*")
+				b.ReportMetric(float64(len(keys)), "keys")
+				b.ReportMetric(float64(server.Int("MEMORY", "USAGE", keys[0])), "bytes/key")
+			})
+		}
+	}
 }

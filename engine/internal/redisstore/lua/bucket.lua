@@ -2,7 +2,7 @@
 
 local algorithms = { [0] = slidingWindow, tokenBucket, slidingLog, pacedWindow, fixedWindow }
 
--- copied has the keys that the request's node keeps copies of. It is nil for most requests.
+-- copied has, by key, the buckets that the request's node keeps copies of. It is nil for most requests.
 local copied
 -- A bucket whose only event was refunded is kept for just this long, since no other node has a copy.
 local UNSEEN_LIFE = 60e6

@@ -7,7 +7,7 @@ local TOO_LATE = 'LATE the request reached the server after its timeout'
 -- many copies it has. A COPY is a key's index, its algorithm and the copy's stamp.
 local GUARD, COPY = '<BBI2', '<I2Bdd'
 -- A STATE is the time, the stamp, and how many counts, events and bytes of notes follow.
-local STATE, COUNT = '<dddddd', '<ddddd'
+local STATE, COUNT, ONE_COUNT = '<dddddd', '<ddddd', '<ddddddddddd'
 -- RECEIPT_LIFE is twice settleWithin in settle.go. A reset of a key that the server has
 -- lost is kept for as long as the longest window.
 local RECEIPT_LIFE, RESET_LIFE = '7200000', 32 * 86400e6
@@ -18,6 +18,9 @@ end
 
 -- stateOf describes a bucket. Unless it is asked for whole, a log has only its sum.
 local function stateOf(b, whole)
+  if b.born and not b.records and not (b.others and b.others[1]) then
+    return pack(ONE_COUNT, now, b.born, b.edits, 1, 0, #b.notes, b.start, b.window, b.count, b.extra, b.late and 1 or 0) .. b.notes
+  end
   local parts, events = { '', packCount(b, b.count) }, 0
   if b.records then
     slidingLog.advance(b, 0, b.window)
@@ -53,7 +56,7 @@ local function guarded(operation, request, key, keys, judges)
     if born ~= 0 and not done and (b.stored or full == 0) and (b.born ~= born or b.edits < edits) then
       error('BEHIND the node has counts that the server may lack', 0)
     end
-    buckets[i], copied[b.key] = b, true
+    buckets[i], copied[b.key] = b, b
   end
 
   local reply = done and pack(RESULT, WITHIN, 0, 0, 0, 0, 0, 0, 0, 0) or operation(string.sub(request, position), key)
@@ -62,9 +65,9 @@ local function guarded(operation, request, key, keys, judges)
   end
   reply = pack('<d', #reply) .. reply
   for _, before in ipairs(buckets) do
-    local b = loadBucket(before.key, before.algorithm)
+    local b = before.isAsStored and before or loadBucket(before.key, before.algorithm)
     -- Another node's first event is not copied, so that its refund need not be kept.
-    local hidden = whole == 0 and b.born and b.edits == 1 and b.stored == before.stored
+    local hidden = whole == 0 and b ~= before and b.born and b.edits == 1 and b.stored == before.stored
     reply = reply .. (hidden and pack(STATE, now, 0, 0, 0, 0, 0) or stateOf(b, whole == 1))
   end
   return reply

@@ -85,15 +85,16 @@ local function admit(request, key)
     return
   end
   local algorithm = c.algorithm
-  local stored = readKey(name, algorithm)
+  local b = copied and copied[name]
+  local stored = b and b.stored or not b and readKey(name, algorithm)
   if not stored and full == 1 then
     return
-  elseif not stored and row.newValue then
+  elseif not stored and row.newValue and not b then
     -- A flood from rotating addresses brings only new keys, and they all start alike.
     call('SET', name, row.newValue, 'PX', row.newLife)
     return row.newReply
   end
-  local b = bucketOf(name, algorithm, stored, spareBucket)
+  b = b or bucketOf(name, algorithm, stored, spareBucket)
   local used = algorithm.advance(b, c.events, c.window, c.bounds)
   if b.overUntil ~= NEVER or b.crossed == 1 or used + c.cost > c.size then
     return
@@ -101,14 +102,16 @@ local function admit(request, key)
   local spent, at = algorithm.spend(b, c.cost, used, c.size)
   local reply = pack(RESULT, WITHIN, 0, 1, 0, 0, c.size - spent, algorithm.fallsTo(b, spent - 1) - now, at, 0)
   local move, value, life = storeBucket(b)
-  if not stored and not b.records then
+  if b.born then
+    b.isAsStored = not b.records
+  elseif not stored and not b.records then
     row.newValue, row.newLife, row.newReply = value, life, reply .. move
   end
   return reply .. move
 end
 
 local function take(request, key, dryRun)
-  local admitted = not dryRun and not copied and admit(request, key)
+  local admitted = not dryRun and admit(request, key)
   if admitted then
     return admitted
   end
