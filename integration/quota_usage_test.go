@@ -204,6 +204,27 @@ func TestGrantsAddToAnyPlanOnEveryNode(t *testing.T) {
 	a.fails("grant rolling 5 --key acme", "not a quota on a calendar")
 }
 
+func TestUsageLabelsAndGrantsFollowAQuotaThatAnEditRenames(t *testing.T) {
+	t.Parallel()
+	store := storeAt(redistest.Start(t, redistest.Options{}).URL(), "")
+	config := func(options string) string {
+		return ct.Site(store, "rate_limit 3/month {\nkey header:X-Customer-Id\nlabel header:X-Name\n"+options+"\n}")
+	}
+	o := operate(t, config(""))
+	o.call(3, "/", "acme")
+	o.run("grant " + askGuard[api.Status](o, "status").Policies[0].Name + " 2 --key acme")
+	o.Reload(config("name monthly"))
+	o.call(1, "/", "acme")
+	o.Shutdown()
+	o.Start(config("name monthly\nstore default"))
+	limitWantLeft(t, o.Caddy, 1, "/", asCustomer("acme"))
+	o.run("usage monthly", "acme Inc", "5 5 (2 granted)")
+
+	// A node with no history knows the quota only by its new name.
+	newcomer := operate(t, config("name monthly\nstore default"))
+	newcomer.wantUsed("monthly", "acme", 5)
+}
+
 func TestLabelsAndChargesReachTheOperator(t *testing.T) {
 	t.Parallel()
 	o := operate(t, ct.Site("", "log\nlog_append cost {guard.cost}\nlog_append used {guard.used}\n"+plansOn("monthly")+

@@ -201,8 +201,10 @@ type Override struct {
 	Key  string `json:"key,omitempty"`
 	Settings
 	// Grant is what a grant adds to the key's quota, with the window that it was made for.
-	Grant  setting.Rate `json:"grant,omitzero"`
-	Reason string       `json:"reason,omitempty"`
+	Grant setting.Rate `json:"grant,omitzero"`
+	// CountsAs lets a grant follow its quota's counts when an edit renames the limiter.
+	CountsAs string `json:"counts_as,omitempty"`
+	Reason   string `json:"reason,omitempty"`
 	// Node is the host name of the node that was asked.
 	Node    string    `json:"node,omitempty"`
 	Created time.Time `json:"created"`

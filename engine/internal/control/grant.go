@@ -3,6 +3,7 @@ package control
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
@@ -53,7 +54,7 @@ func (c *Control) Grant(r api.GrantRequest) (api.OverrideStatus, error) {
 	}
 	now := time.Now().UnixMicro()
 	status, err := c.addOverride(api.Override{
-		Verb: api.VerbGrant, Policy: p.Name, Key: shown, Grant: setting.Rate{Events: r.Amount, Window: window}, Reason: r.Reason,
+		Verb: api.VerbGrant, Policy: p.Name, CountsAs: a.CountsAs, Key: shown, Grant: setting.Rate{Events: r.Amount, Window: window}, Reason: r.Reason,
 		Expires: time.UnixMicro(a.Periods.Calendar.At(now, window).End).UTC(),
 	}, 0)
 	if err != nil {
@@ -70,6 +71,12 @@ func (c *Control) Grant(r api.GrantRequest) (api.OverrideStatus, error) {
 
 func (b *overrideBuilder) compileGrant(o api.Override) error {
 	p, err := named(b.policies, o.Policy)
+	hasItsCounts := func(p policy) bool { return p.hasPeriods() && p.Account.CountsAs == o.CountsAs }
+	if err != nil || !hasItsCounts(p) {
+		if heir := slices.IndexFunc(b.policies, hasItsCounts); heir >= 0 {
+			p, err = b.policies[heir], nil
+		}
+	}
 	switch {
 	case err != nil:
 		return err

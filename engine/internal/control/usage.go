@@ -21,6 +21,8 @@ const usualUsagePerPage = 100
 
 // Account is what a limiter knows of its keys, beside their counts.
 type Account struct {
+	// CountsAs is the name that its counts are kept under, which may be an earlier one.
+	CountsAs string
 	// Book is nil for a limiter that keeps neither usage nor labels.
 	Book *billing.Kept
 	// Periods and Quota are nil unless the limiter is on a calendar.

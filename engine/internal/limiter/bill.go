@@ -197,7 +197,7 @@ func (l *Limiter) planQuota(plan string) limit.Quota {
 
 // account is what incident control needs for `usage` and `grant`.
 func (l *Limiter) account() *control.Account {
-	account := &control.Account{Book: l.book, Holds: l.holds}
+	account := &control.Account{Book: l.book, Holds: l.holds, CountsAs: l.lineage.CountsAs}
 	if l.Calendar == nil || l.book == nil {
 		return account
 	}
