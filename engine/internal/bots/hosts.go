@@ -30,6 +30,8 @@ type hosts struct {
 
 	mu                sync.Mutex
 	confirmed, others generations[netip.Addr, answer]
+	// edition changes with the confirmed name of any address.
+	edition uint64
 	// neighbourhoods are the networks that have a confirmed address.
 	neighbourhoods generations[netip.Prefix, struct{}]
 	queue          queue
@@ -68,6 +70,9 @@ func (h *hosts) recall(address netip.Addr) answer {
 }
 
 func (h *hosts) remember(address netip.Addr, a answer) {
+	if earlier, _ := h.confirmed.get(address); earlier.host != a.host {
+		h.edition++
+	}
 	if a.host == "" {
 		h.confirmed.forget(address)
 		h.others.put(address, a)

@@ -35,6 +35,9 @@ func (s *Source) Spare(clients *exempt.Set) {
 	for _, list := range clients.Lists {
 		s.exempt = append(s.exempt, list.Allowed())
 	}
+	for _, list := range clients.Crawlers {
+		s.exempt = append(s.exempt, list.Owned()...)
+	}
 }
 
 // view is a source at one moment. It is immutable, so two views show what has changed.
