@@ -1,4 +1,4 @@
-// Package caddyguard adds ip_acl, geo_acl, rate_limit and abuse_defense to
+// Package caddyguard adds ip_acl, geo_acl, bot_acl, rate_limit and abuse_defense to
 // Caddy, on HTTP and on layer4. Importing it registers every module.
 package caddyguard
 

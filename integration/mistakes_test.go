@@ -46,7 +46,7 @@ var mistakes = []struct{ definitions, directives, cause, fix string }{
 	{"", "rate_limit 10/s {\nkey host\nipv4_prefix 24 # here\ntier client_ip {\n192.0.2.1 5/m\n}\n}", "the key does not have", "add client_ip"},
 	{"rate_limit sockets 9/s {\nunit connections\npolicy_headers ietf # here\n}", "", "no response", "remove"},
 	{"", "rate_limit {\njitter NaN # here\n}", "jitter cannot be", "<fraction>"},
-	{"", "rate_limit 10/s {\ndeny 192.0.2.1 # here\n}", `no option "deny"`, "belongs in geo_acl or ip_acl"},
+	{"", "rate_limit 10/s {\ndeny 192.0.2.1 # here\n}", `no option "deny"`, "belongs in bot_acl or geo_acl or ip_acl"},
 	{"", "rate_limit { # here\nkey host\n}", "limits nothing", "100/m"},
 	{"", "rate_limit 10/s { # here\nstore fleet\n}", `no store is named "fleet"`, "guard global option"},
 	{"", "rate_limit 10/s { # here\naction close\n}", "is for layer4", "use reject"},

@@ -176,6 +176,12 @@ func TestStrangersCannotLockTheOwnerOut(t *testing.T) {
 			want("a guess after that", signIn(o.Caddy, "203.0.1.1", "ann", 401)/100, 4)
 			want("another account", signIn(o.Caddy, "203.0.1.2", "bob", 302), 302)
 
+			planted := func(int) int {
+				return signIn(o.Caddy, "203.0.1.2", "bob", 401, ct.Header("Sec-Fetch-Site", "cross-site"))
+			}
+			want("posts that a stranger's page has his browser send", signInOften(6, planted, 401), 2)
+			want("that owner after those", signIn(o.Caddy, "203.0.1.2", "bob", 302), 302)
+
 			// This application's failures look like its successes.
 			want("the owner", signIn(o.Caddy, home, "cat", 200), 200)
 			want("guesses from many addresses", strangers("cat", 200), 19)

@@ -104,7 +104,7 @@ func (l *Limiter) blame(ev *verdict.Event, mode api.Mode, dryRun bool, s *step, 
 		charge.Limiter = l.spared
 	}
 	// A key that has no address in it can be spent by whoever knows it, without a browser.
-	if !l.Policy.MarksRequests() && (l.Keys.AlwaysHasAddress() || !key.IsHashed(charge.Key)) {
+	if !l.Policy.MarksRequests() && (l.Keys.AlwaysHasAddress() || !key.IsHashed(charge.Key) || s.trust != stranger) {
 		s.firstHalf = s.signs.Has(browser.Foreign) || l.purpose == againstGuessing && s.signs.Has(browser.Planted)
 	}
 	return toCharge
