@@ -2,7 +2,6 @@ package caddymodule
 
 import (
 	"cmp"
-	"errors"
 	"net/http"
 	"slices"
 	"sync"
@@ -20,24 +19,17 @@ import (
 // prepareHost checks that this version of Caddy can carry a policy at the place
 // being loaded, and readies the error routes there for refusals.
 func (app *App) prepareHost(ctx caddy.Context) error {
-	checkHost.Do(func() {
-		routesProblem, headersProblem = host.CheckRoutes(ctx), errors.Join(host.CheckHeaders(), host.CheckTemplates())
-	})
-	if err := cmp.Or(routesProblem, host.CheckServer(ctx)); err != nil {
+	checkHost.Do(func() { hostProblem = cmp.Or(host.CheckRoutes(ctx), host.CheckHeaders(), host.CheckTemplates()) })
+	if err := cmp.Or(hostProblem, host.CheckServer(ctx)); err != nil {
 		return err
 	}
-	for _, problem := range []error{headersProblem, host.PrependErrorRoute(ctx, respond.ErrorPageHeaders{})} {
-		if problem != nil {
-			app.warnOnce(nil, problem.Error())
-		}
-	}
-	return nil
+	return host.PrependErrorRoute(ctx, respond.ErrorPageHeaders{})
 }
 
 // The Caddy in this binary does not change, so it is tried out once.
 var (
-	checkHost                     sync.Once
-	routesProblem, headersProblem error
+	checkHost   sync.Once
+	hostProblem error
 )
 
 // checkProxyTrust warns of server options that undermine the policies.

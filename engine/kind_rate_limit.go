@@ -52,8 +52,8 @@ type RateLimit struct {
 	// The limit, such as "600/m", "5/15m" or "20k/month".
 	Rate Rate `json:"rate,omitzero"`
 	// "sliding_window", "token_bucket", "sliding_log" or "fixed_window", which a rate
-	// per week or month selects. The default is a window that
-	// never refuses a client which kept within the limit.
+	// per week or month selects. The default is "paced_window", which
+	// never refuses a client that kept within the limit.
 	Algorithm string `json:"algorithm,omitempty"`
 	// The size of a token bucket; setting it selects that algorithm.
 	Burst int64 `json:"burst,omitempty"`
@@ -151,7 +151,7 @@ type Tier struct {
 var (
 	algorithms = map[string]limit.Algorithm{
 		"sliding_window": limit.SlidingWindow, "token_bucket": limit.TokenBucket, "sliding_log": limit.SlidingLog,
-		limiter.FixedWindow: limit.FixedWindow,
+		limiter.FixedWindow: limit.FixedWindow, limiter.DefaultWindow: limit.PacedWindow,
 	}
 	whenFull     = map[string]limit.WhenFull{"allow": limit.PassUncounted, "reject": limit.RefuseNew, "evict": limit.Evict}
 	onStoreError = map[string]limit.OnStoreError{"allow": limit.FailOpen, "local": limit.FailLocal, "deny": limit.FailClosed}

@@ -81,7 +81,7 @@ func TestOverridesThatCannotWorkAreRefused(t *testing.T) {
 		"policy: it is missing":     set("", api.Settings{Rate: "1/s"}),
 		"access list has no rate":   set("office", api.Settings{Rate: "1/s"}),
 		"admits no one":             set("site", api.Settings{Rate: "0/s"}),
-		"not of the default window": set("site", api.Settings{Burst: 5}),
+		"not of paced_window":       set("site", api.Settings{Burst: 5}),
 		"options of abuse_defense":  set("site", api.Settings{DenyCIDR: List{}}),
 		"more than the whole quota": set("heavy", api.Settings{Rate: "4/h"}),
 		"it needs a rate":           set("shop", api.Settings{Burst: 5}),

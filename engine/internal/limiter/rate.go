@@ -23,8 +23,8 @@ import (
 const (
 	TokenBucket = "token_bucket"
 	FixedWindow = "fixed_window"
-	// DefaultWindow is what messages call the algorithm that has no name to write.
-	DefaultWindow = "the default window"
+	// DefaultWindow is the algorithm of a limiter that names none.
+	DefaultWindow = "paced_window"
 )
 
 const unlimited = api.Unlimited
