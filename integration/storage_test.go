@@ -168,7 +168,7 @@ func TestStorageThatHangsHoldsUpAStartAndAReloadOnce(t *testing.T) {
 	limitWantLeft(t, o.Start(config), 9, "/month")
 }
 
-// The files are as docs/data.md describes them, and as large as they get before they are compacted.
+// The files are as package persist describes them, and as large as they get before they are compacted.
 func TestARestartWithAMillionKeysTakesLittleMoreMemoryThanTheyDo(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it measures a process that reads a million keys")

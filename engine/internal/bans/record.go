@@ -9,8 +9,14 @@ import (
 	"github.com/caddyguard/caddy-guard/internal/version"
 )
 
-// record is a [Ban] as storage and the fleet hold it. The layout is
-// in docs/data.md, and a change to it needs a new [version.Bans].
+// record is a [Ban] as storage and the fleet hold it. A change to its layout needs a
+// new [version.Bans]. Numbers and lengths are zigzag varints, and times are Unix milliseconds.
+//
+//	1 byte         the flags below
+//	1 byte         the length of the banned network
+//	16 bytes each  the key; the bucket's key and the client's address, if their flags are set
+//	7 numbers      start; change - start; end - start; retry - end; forget - end; keep - forget; offence
+//	5 texts        policy, reason, rate, host and path, each after its length
 type record string
 
 const (

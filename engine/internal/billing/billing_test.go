@@ -214,7 +214,7 @@ func TestARemovedLimitersUsageGoesWithItsLastPeriod(t *testing.T) {
 	}
 }
 
-// The bytes are those that docs/data.md describes. A change needs a new version.
+// The bytes are those that row.go describes. A change needs a new version.
 const storedRecord = "\x072030-01\x01\x02\x03" + "\x1f" + "\x00\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00\x00\x00\x00\x02" +
 	"\x04acme\x03pro\x64\x0f\x05\x06\x07\x08"
 

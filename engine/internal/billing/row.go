@@ -83,11 +83,16 @@ func (r *Row) merge(other Row) (news bool) {
 	return news
 }
 
-// packedRow is a [Row] as memory and storage have it. The layout is in docs/data.md,
-// and a change to it needs a new [version.Usage].
+// packedRow is a [Row] as memory and storage have it. A change to its layout needs a new
+// [version.Usage]. Numbers are unsigned varints, and each text follows its length.
+//
+// It has 16 bytes of key; the label; the plan; the rate's number; twice its window, and 1 more
+// if the request brought the rate; what was granted; when these last changed; and then each
+// process's id and what it counted.
 type packedRow string
 
-// record is a period's heading, and then some of its rows, each after its length.
+// record is a period's heading, and then some of its rows, each after its length. The
+// heading is its name, its window in microseconds, and its start and when it can go in Unix milliseconds.
 type record string
 
 const keyBytes = 16

@@ -9,7 +9,15 @@ import (
 )
 
 // record is an [update] as it is stored. Records sort by their key and then by their
-// time. The layout is in docs/data.md, and a change to it needs a new [version.Counts].
+// time. A change to the layout needs a new [version.Counts]. Numbers are zigzag varints,
+// and times are Unix microseconds.
+//
+//	16 and 8 bytes  the key, and the record's time in big-endian
+//	2 bytes         1 for Replaces plus 2 for Copied; the index in storedAlgorithms
+//	5 numbers       writer; readUpTo; Spent; how many counts follow the first; how many events
+//	5 for a count   its start less the record's time; window; events; extra; 1 if late
+//	2 for an event  its time less the one before it, or less the record's; cost
+//	7 numbers       the fields of the Link in order, unless all are zero
 type record string
 
 const (
