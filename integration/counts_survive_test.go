@@ -361,3 +361,29 @@ func TestOneAddressLeavesHalfOfThePlacesToWait(t *testing.T) {
 	others.Wait()
 	flood.Wait()
 }
+
+func TestAFloodTakesNoCustomersCopyAndIsReported(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, redistest.Options{})
+	o := operate(t, ct.Site(storeAt(server.URL(), ""), limitOn("month", "20/month", "store default", "max_keys 4")))
+	o.WantEach([]int{200, 200, 200}, "/month")
+	for client := range 40 {
+		o.Want(200, "/month", ct.From(fmt.Sprint("192.0.2.", client)))
+	}
+	o.wantCondition("month", "CountsNotSaved", "raise max_keys")
+	// The store still limits a key that has no copy.
+	limitWantLeft(t, o.Caddy, 19, "/month", ct.From("192.0.2.39"))
+	server.Do("FLUSHALL")
+	limitWantLeft(t, o.Caddy, 17, "/month")
+}
+
+func TestAQuotaIsPutBackOnACluster(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t)
+	c := ct.Start(t, quotasIn(cluster[0].URL()))
+	useQuotas(c, 8)
+	for _, master := range cluster {
+		master.Do("FLUSHALL")
+	}
+	wantQuotasLeft(t, c, 12)
+}

@@ -15,8 +15,11 @@ import (
 const (
 	// mostRetiredKeys bounds the tables that wait for an edit to be undone. The oldest go first.
 	mostRetiredKeys = 1_000_000
-	// tendEvery is how often those are swept, and the document is checked.
-	tendEvery = 10 * time.Second
+	// tendEvery is how often those are swept, and the document is checked. That grows with
+	// the limiters, so each of them adds tendPerLimiter.
+	tendEvery, tendPerLimiter = 10 * time.Second, 50 * time.Millisecond
+	// mostTold keeps an edit of a snippet that many sites import from flooding the log.
+	mostTold = 20
 )
 
 // Registry outlives a config. The zero value is ready for use.
@@ -100,14 +103,17 @@ func (d *Load) commit() {
 // behind, and until ctx ends keeps those and the document.
 func (d *Load) Run(ctx context.Context) {
 	d.commit()
-	for _, left := range d.left {
+	for _, left := range d.left[:min(len(d.left), mostTold)] {
 		d.tell(ctx, left)
+	}
+	if len(d.left) > mostTold {
+		d.log.Warn("more limiters' counts do not carry over than were logged", "omitted", len(d.left)-mostTold)
 	}
 	for ctx.Err() == nil {
 		d.save()
 		select {
 		case <-ctx.Done():
-		case <-time.After(tendEvery):
+		case <-time.After(tendEvery + time.Duration(len(d.limiters))*tendPerLimiter):
 			d.registry.sweep(clock.Now())
 		}
 	}
@@ -159,7 +165,7 @@ func (d *Load) leftBehind(inUse map[*limit.Buckets]bool) (all []leftCounts) {
 			left.why = change(o.Entry, &l.Entry)
 		}
 		switch {
-		case o.running != nil && !inUse[o.running.Main]:
+		case o.running != nil && !inUse[o.running.Main] && o.running.Main.Len() > 0:
 			left.keys = o.running.Main.Len()
 			all = append(all, left)
 		// The storage also has other nodes' limiters, and those that an earlier start has told of.
@@ -167,7 +173,9 @@ func (d *Load) leftBehind(inUse map[*limit.Buckets]bool) (all []leftCounts) {
 			all = append(all, left)
 		}
 	}
-	return all
+	// Quotas come first, as only so many are told of.
+	quotas := slices.DeleteFunc(slices.Clone(all), func(left leftCounts) bool { return !left.Quota })
+	return append(quotas, slices.DeleteFunc(all, func(left leftCounts) bool { return left.Quota })...)
 }
 
 func (d *Load) tell(ctx context.Context, left leftCounts) {
