@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
+	"github.com/caddyguard/caddy-guard/internal/urlpath"
 )
 
 // Attachment says which policies a directive applies. A directive either
@@ -55,23 +56,6 @@ func (r PathRule) Check() error {
 	return nil
 }
 
-// excludeEachOther reports whether no path can match both patterns. It goes by
-// the text before the first wildcard, so it may miss a case but invents none.
-func excludeEachOther(a, b string) bool {
-	start := func(pattern string) (text string, whole bool) {
-		if i := strings.IndexAny(pattern, `*?[{%\`); i >= 0 {
-			return strings.ToLower(pattern[:i]), false
-		}
-		return strings.ToLower(pattern), true
-	}
-	if strings.Contains(a, "//") || strings.Contains(b, "//") {
-		return false // Caddy cleans the path differently for these
-	}
-	aText, aWhole := start(a)
-	bText, bWhole := start(b)
-	return aText != bText && (aWhole || !strings.HasPrefix(bText, aText)) && (bWhole || !strings.HasPrefix(aText, bText))
-}
-
 // Directive attaches policies of one kind. Each kind has its type, such as [IPACLDirective].
 type Directive interface {
 	// parts returns the attachment and the options beside it. inline reports
@@ -103,7 +87,7 @@ func CheckDirective(d Directive) error {
 		if err := firstError(rule.Check(), checkNames(rule.Policies)); err != nil {
 			return err
 		}
-		if matcher := options.common().Origin.Matcher; strings.HasPrefix(matcher, "/") && !rule.IsNone() && excludeEachOther(matcher, rule.Path) {
+		if matcher := options.common().Origin.Matcher; strings.HasPrefix(matcher, "/") && !rule.IsNone() && urlpath.ExcludeEachOther(matcher, rule.Path) {
 			return setting.BadValue("path", rule.Path, fmt.Errorf("%s is outside the directive's matcher %s, so it would never apply: "+
 				"write the whole path, or use a separate directive", rule.Path, matcher))
 		}

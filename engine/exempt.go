@@ -10,6 +10,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/bots"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/exempt"
+	"github.com/caddyguard/caddy-guard/engine/internal/feed"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 )
@@ -49,7 +50,7 @@ func checkExemptions(option string, entries List) error {
 		if namesList(entry) {
 			continue
 		}
-		if err := checkAddresses(option, List{entry}); err != nil {
+		if err := feed.CheckAddresses(option, List{entry}); err != nil {
 			return err
 		}
 	}

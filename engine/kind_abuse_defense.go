@@ -12,6 +12,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/browser"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/denials"
+	"github.com/caddyguard/caddy-guard/engine/internal/feed"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
@@ -81,7 +82,7 @@ func (c AbuseDefense) Check() error {
 	return firstError(
 		c.check(),
 		oneOf("action", c.Action, ActionReject, ActionChallenge),
-		checkAddresses("deny_cidr", c.DenyCIDR),
+		feed.CheckAddresses("deny_cidr", c.DenyCIDR),
 		between("burst", c.Burst, 1, limit.MaxEvents),
 		between("max_keys", c.MaxKeys, 1, limiter.MostKeys),
 	)

@@ -9,6 +9,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/bots"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/engine/internal/feed"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
@@ -72,9 +73,9 @@ func (e *Engine) loadCrawlers(c Crawlers) error {
 		return c.Origin.Wrap("crawlers", err)
 	}
 	e.crawlers = bots.NewDirectory(c.options(), bots.Host{
-		Files: e.files, Leases: e.leases, Log: e.host.Log, Watch: Watch{}.settings(), IsProxy: e.host.IsProxy, Offline: e.host.Offline, Patient: e.rehearses,
+		Files: e.files, Leases: e.leases, Log: e.host.Log, Watch: Watch{}.Watching(), IsProxy: e.host.IsProxy, Offline: e.host.Offline, Patient: e.rehearses,
 		Locate: func(option, written string) (source.Location, error) {
-			return (&remotes{Fetch: Fetch{Refresh: listRefresh}, engine: e}).location(option, written)
+			return (&feed.Remotes{Fetch: Fetch{Refresh: feed.ListRefresh}, Expand: e.expand}).Location(option, written)
 		},
 	})
 	return nil

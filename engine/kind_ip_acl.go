@@ -12,6 +12,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
+	"github.com/caddyguard/caddy-guard/engine/internal/feed"
 	"github.com/caddyguard/caddy-guard/engine/internal/fetch"
 	"github.com/caddyguard/caddy-guard/engine/internal/forwarded"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
@@ -98,14 +99,14 @@ var dnsName = regexp.MustCompile(`^([\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?$|\{`)
 func (v ipVerb) check() error {
 	verdict, from := v.parts()
 	if from == "" {
-		return checkAddresses(v.option, v.args)
+		return feed.CheckAddresses(v.option, v.args)
 	}
 	for _, arg := range v.args {
 		var problem string
 		switch {
 		case from != "url" && fetch.IsURL(arg):
 			problem = "is a URL: fetch it with " + verdict + "_url"
-		case from == "url" && !mayBeURL(arg):
+		case from == "url" && !feed.MayBeURL(arg):
 			problem = "is not a URL: start it with https://, or for a file write " + verdict + "_file"
 		case from == "host" && !dnsName.MatchString(arg):
 			problem = "is not a DNS name: write one such as home.example.com, or for an address write " + verdict
@@ -117,7 +118,7 @@ func (v ipVerb) check() error {
 	return nil
 }
 
-func (v ipVerb) appendRules(rules []ipacl.Rule, remotes *remotes) (_ []ipacl.Rule, err error) {
+func (v ipVerb) appendRules(rules []ipacl.Rule, remotes *feed.Remotes) (_ []ipacl.Rule, err error) {
 	verdict, from := v.parts()
 	rule := ipacl.Rule{Allow: verdict == "allow"}
 	if from == "" {
@@ -127,11 +128,11 @@ func (v ipVerb) appendRules(rules []ipacl.Rule, remotes *remotes) (_ []ipacl.Rul
 	for _, arg := range v.args {
 		switch from {
 		case "file":
-			rule.File, err = remotes.engine.expand(arg, arg)
+			rule.File, err = remotes.Expand(arg, arg)
 		case "url":
-			rule.Remote, err = remotes.url(v.option, arg, listRefresh)
+			rule.Remote, err = remotes.List(v.option, arg)
 		default:
-			rule.Remote, err = remotes.host(v.option, arg)
+			rule.Remote, err = remotes.Host(v.option, arg)
 		}
 		if err != nil {
 			return nil, err
@@ -199,7 +200,7 @@ func (c IPACL) Check() error {
 	if slices.Contains(c.Select, "") {
 		return optionError("select", "a path is empty: write one such as hooks, or remove it")
 	}
-	return firstError(c.Watch.check(has["file"], has["url"] || has["host"]), c.Fetch.check(has["url"], has["host"]), c.checkDefault())
+	return firstError(c.CheckWatch(has["file"], has["url"] || has["host"]), c.CheckFetch(has["url"], has["host"]), c.checkDefault())
 }
 
 // checkDefault refuses a list that reads as "refuse these" and would refuse everybody.
@@ -220,24 +221,6 @@ func (c IPACL) checkDefault() error {
 		"add `default allow` to refuse only those entries, or `default deny` if that is what you want")
 }
 
-var fileLike = regexp.MustCompile(`^(\.{0,2}/.*|.*\.(txt|csv|json|conf|list|netset|ipset))$`)
-
-func checkAddresses(option string, entries List) error {
-	for _, entry := range entries {
-		_, err := ipacl.ParseEntry(entry)
-		if err == nil {
-			continue
-		}
-		if fetch.IsURL(entry) {
-			err = fmt.Errorf("%s is a URL, not an address: fetch it with allow_url or deny_url", fetch.Redact(entry))
-		} else if (option == "allow" || option == "deny") && fileLike.MatchString(entry) {
-			err = fmt.Errorf("%q is a file, not an address: write `%s_file %s`", entry, option, entry)
-		}
-		return setting.BadValue(option, entry, err)
-	}
-	return nil
-}
-
 func (c IPACL) build(e *Engine, p *Policy) error {
 	options := ipacl.Options{
 		Ordered:        len(c.Rules) > 0,
@@ -246,9 +229,9 @@ func (c IPACL) build(e *Engine, p *Policy) error {
 		Select:         c.Select,
 		ExemptsPrivate: slices.ContainsFunc(splitEntries(c.Exempt), func(entry string) bool { return entry == "private" || entry == privateRanges }),
 		IsProxy:        e.host.IsProxy,
-		Watch:          c.settings(),
+		Watch:          c.Watching(),
 	}
-	remotes := &remotes{Fetch: c.Fetch, engine: e}
+	remotes := &feed.Remotes{Fetch: c.Fetch, Expand: e.expand}
 	for _, rule := range c.rules() {
 		for _, verb := range rule.verbs() {
 			var err error

@@ -11,6 +11,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/control"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
+	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/pool"
 	"github.com/caddyguard/caddy-guard/engine/internal/shed"
 	"github.com/caddyguard/caddy-guard/engine/internal/shedding"
@@ -70,7 +71,7 @@ func (c LoadShed) keys() (spec key.Spec, err error) {
 	spec, err = key.Parse(c.Key, key.UsualPrefixes, defaultMaxBody)
 	spec.Together = true
 	for _, attribute := range spec.Attributes() {
-		if err == nil && !readableOn(&attribute, PlaneHTTP) {
+		if err == nil && !limiter.ReadableOn(&attribute, PlaneHTTP) {
 			err = optionError("key", fmt.Sprintf("HTTP cannot read %s: use header:<name> or another part of the request", attribute.String()))
 		}
 	}

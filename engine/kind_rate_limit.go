@@ -401,7 +401,7 @@ func (r limiterRules) fits(at Placement) error {
 	if r.policy.Action == ActionClose && at.Plane == PlaneHTTP {
 		return errors.New("`action close` is for layer4: use reject on HTTP")
 	}
-	return firstError(at.fitsUnit(r.policy), at.fitsLimiter(r.policy))
+	return firstError(at.fitsUnit(r.policy), r.policy.limiter.Fits(at.Plane, at.Matcher, at.hasRequest(r.policy)))
 }
 
 func (r limiterRules) tune(t *tuning) error {

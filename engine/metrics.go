@@ -8,14 +8,14 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/limiter"
 	"github.com/caddyguard/caddy-guard/engine/internal/shedding"
-	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
+	"github.com/caddyguard/caddy-guard/engine/internal/tally"
 )
 
 // Metrics is a reading of everything that an engine counts. Its size depends
 // on the config alone, never on the traffic.
 type Metrics struct {
-	Decisions []DecisionCount
-	Abuse     []AbuseCount
+	Decisions []tally.DecisionCount
+	Abuse     []tally.AbuseCount
 	Zones     []ZoneCount
 	Limiters  []limiter.Level
 	Loads     []shedding.Level
@@ -32,24 +32,6 @@ type Metrics struct {
 	// SecretStored says whether a generated challenge secret is in storage. It is
 	// nil if there is none.
 	SecretStored *bool
-}
-
-// DecisionCount counts one result of one policy at one kind of place.
-type DecisionCount struct {
-	Kind   Kind
-	Policy string
-	Plane  verdict.Plane
-	Scope  verdict.Scope
-	Result Result
-	Count  uint64
-}
-
-// AbuseCount counts the requests of an abuse_defense by result and reason.
-type AbuseCount struct {
-	Policy string
-	Result Result
-	Reason Reason
-	Count  uint64
 }
 
 // ZoneCount counts the requests that a [Zone] judged, and those it refused.
@@ -91,7 +73,7 @@ func (e *Engine) Metrics(now time.Time) Metrics {
 	for _, p := range e.Policies() {
 		m.Decisions = append(m.Decisions, p.decisionCounts()...)
 		if p.abuse != nil {
-			m.Abuse = append(m.Abuse, p.abuseCounts()...)
+			m.Abuse = append(m.Abuse, p.tally.AbuseCounts(&p.Author)...)
 		}
 		if p.meteredZone {
 			m.Zones = append(m.Zones, ZoneCount{p.Name(), p.tally.Decided(), p.tally.Total(Blocked)})
@@ -119,43 +101,6 @@ func (e *Engine) Metrics(now time.Time) Metrics {
 	return m
 }
 
-// decisionCounts includes the zeros wherever the policy is attached, so that
-// an alert sees the first increment.
-func (p *Policy) decisionCounts() []DecisionCount {
-	var counts []DecisionCount
-	for plane := range verdict.PlaneCount {
-		for scope := range verdict.ScopeCount {
-			for result := range verdict.ResultCount {
-				count := p.tally.At(plane, scope, result)
-				possible := p.limiter != nil || result != verdict.Full && (result != FailOpen || p.FailsOpen)
-				if result == verdict.Challenged || result == Passed {
-					possible = p.Challenges() || result == verdict.Challenged && p.HonoursPasses()
-				}
-				if count > 0 || p.attached[plane][scope] && possible {
-					counts = append(counts, DecisionCount{p.Kind(), p.Name(), plane, scope, result, count})
-				}
-			}
-		}
-	}
-	return counts
-}
-
-func (p *Policy) abuseCounts() []AbuseCount {
-	served := p.tally.Total(verdict.Allowed, verdict.Exempt, verdict.Full)
-	counts := []AbuseCount{{p.Name(), verdict.Allowed, verdict.ReasonNone, served}}
-	if passed := p.tally.Total(Passed); passed > 0 || p.Challenges() {
-		counts = append(counts, AbuseCount{p.Name(), Passed, verdict.ReasonNone, passed})
-	}
-	for _, result := range []Result{WouldBlock, Blocked, FailOpen, verdict.Challenged} {
-		for reason := range verdict.ReasonCount {
-			usual := result != FailOpen && verdict.ReasonRateLimit <= reason && reason <= verdict.ReasonHoneypot
-			if result == verdict.Challenged {
-				usual = (&Decision{Policy: &p.Author, Reason: reason}).Challengeable() && (usual || reason == verdict.ReasonUnderLoad)
-			}
-			if count := p.tally.For(result, reason); count > 0 || usual {
-				counts = append(counts, AbuseCount{p.Name(), result, reason, count})
-			}
-		}
-	}
-	return counts
+func (p *Policy) decisionCounts() []tally.DecisionCount {
+	return p.tally.DecisionCounts(&p.Author, &p.attached, p.limiter != nil)
 }

@@ -4,9 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
-
-	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
 // accepts checks the parts of a directive that are not policies.
@@ -67,42 +64,4 @@ func (at Placement) fitsUnit(p *Policy) error {
 
 func (at Placement) hasRequest(p *Policy) bool {
 	return at.Plane == PlaneHTTP && p.unit() != UnitConnections
-}
-
-func (at Placement) fitsLimiter(p *Policy) error {
-	l, hasRequest := p.limiter, at.hasRequest(p)
-	switch {
-	case at.Matcher && l.Concurrent > 0:
-		return errors.New("a matcher cannot tell when a connection ends, so it cannot cap `concurrent`: use the rate_limit handler")
-	case !hasRequest && l.Wait != 0:
-		return errors.New("only HTTP requests can wait: use a limiter without `wait` here")
-	case !hasRequest && l.Counted != nil:
-		return errors.New("count_status needs an HTTP response, and a connection has none: use a limiter without it")
-	case !hasRequest && l.Trusts != nil:
-		return errors.New("trust_status needs an HTTP response, and a connection has none: use a limiter without it")
-	}
-	for _, attribute := range l.Attributes() {
-		switch {
-		case at.Plane == PlaneStream && !readableOn(&attribute, PlaneStream):
-			return fmt.Errorf("layer4 cannot read %s: use client_ip, sni, proxy_tlv:<type> or a layer4 placeholder", attribute.String())
-		case at.Plane == PlaneHTTP && !readableOn(&attribute, PlaneHTTP):
-			return fmt.Errorf("HTTP cannot read %s: use client_ip, host, header:<name> or another part of the request", attribute.String())
-		case at.Plane == PlaneHTTP && !hasRequest && attribute.Kind != AttributeClientIP:
-			return fmt.Errorf("a connection has no %s before its first request: key `unit connections` on client_ip or none", attribute.String())
-		}
-	}
-	return nil
-}
-
-func readableOn(a *Attribute, plane verdict.Plane) bool {
-	switch a.Kind {
-	case AttributeClientIP:
-		return true
-	case AttributeSNI, AttributeProxyTLV:
-		return plane == PlaneStream
-	case AttributePlaceholder:
-		foreign := [verdict.PlaneCount]string{PlaneHTTP: "l4.", PlaneStream: "http."}[plane]
-		return !strings.HasPrefix(a.Name, foreign)
-	}
-	return plane == PlaneHTTP
 }

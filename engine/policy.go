@@ -77,7 +77,7 @@ func (e *Engine) defineAt(place succession.Place, name string, config policyConf
 	p := &Policy{Author: verdict.NewAuthor(name, config.kind(), e.host.Log.With("policy", name)), config: config, engine: e, place: place}
 	if other, taken := e.policies[name]; taken {
 		return nil, p.wrap(fmt.Errorf("the name is taken by the %s%s; all kinds of policy share one namespace: rename one",
-			other.Kind(), other.config.common().Origin.at()))
+			other.Kind(), other.config.common().Origin.At()))
 	}
 	if err := config.Check(); err != nil {
 		return nil, p.wrap(err)

@@ -110,30 +110,9 @@ func (r *Rehearsal) Judge(g *Gate, ev *Event, outcome Outcome) Decisions {
 	}
 	hold.Release()
 
-	refusal := decisions.Refusal()
-	if refusal != nil {
-		r.counts.Refuse(replay.Refusal{
-			Client: ev.Client, Policy: refusal.Policy.Name(), Reason: refusal.Reason.String(), Attributes: ev.Attributes, Challenged: refusal.Challengeable(),
-			Prefixes: refusal.Policy.Prefixes,
-		})
-	}
+	r.counts.Add(ev, decisions)
 	for i := range decisions {
-		d := &decisions[i]
-		counts := r.counts.Of(d.Policy.Name())
-		counts.Judged++
-		switch {
-		case d.Refused:
-			counts.WouldBlock++
-			if d.Challengeable() {
-				counts.WouldChallenge++
-			}
-			counts.ByReason[d.Reason.String()]++
-		case d.Result == verdict.Exempt:
-			counts.Exempt++
-		case d.Result == Counted:
-			counts.Counted++
-		}
-		if refusal == nil && d.Result != verdict.Exempt {
+		if d := &decisions[i]; decisions.Refusal() == nil && d.Result != verdict.Exempt {
 			p := r.engine.policies[d.Policy.Name()]
 			if why := p.rules.unchecked(ev, outcome); why != "" {
 				r.Skip(p, why, 1)
@@ -148,11 +127,7 @@ func (r *Rehearsal) Banned(ev *Event) bool {
 	r.counts.Meet(r.engine.crawlers, ev)
 	d, banned := r.engine.Banned(ev)
 	if banned {
-		r.counts.Refuse(replay.Refusal{Client: ev.Client, Policy: d.Policy.Name(), Reason: d.Reason.String(), Attributes: ev.Attributes, Prefixes: d.Policy.Prefixes})
-		counts := r.counts.Of(d.Policy.Name())
-		counts.Judged++
-		counts.WouldBlock++
-		counts.ByReason[d.Reason.String()]++
+		r.counts.Add(ev, Decisions{d})
 	}
 	return banned
 }

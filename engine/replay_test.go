@@ -11,6 +11,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/recent"
 	"github.com/caddyguard/caddy-guard/engine/internal/replay"
+	"github.com/caddyguard/caddy-guard/engine/internal/tally"
 	"github.com/caddyguard/caddy-guard/engine/internal/verdict"
 )
 
@@ -98,7 +99,7 @@ func (panickingAttributes) Attribute(*Attribute) (string, error) { panic("broken
 func TestAbuseDefenseServesOnAPanic(t *testing.T) {
 	e, gate := abuseGate(t, AbuseDefense{Common: Common{Mode: ModeEnforce}, RequireUserAgent: true})
 	decisions, _ := gate.Decide(&Event{Client: nthClient(1), Attributes: panickingAttributes{}}, nil)
-	if decisions.Refusal() != nil || !slices.Contains(e.Metrics(time.Now()).Abuse, AbuseCount{"app", FailOpen, verdict.ReasonInternalError, 1}) {
+	if decisions.Refusal() != nil || !slices.Contains(e.Metrics(time.Now()).Abuse, tally.AbuseCount{Policy: "app", Result: FailOpen, Reason: verdict.ReasonInternalError, Count: 1}) {
 		t.Errorf("the decisions are %+v", decisions)
 	}
 }

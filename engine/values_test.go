@@ -23,21 +23,6 @@ func TestListsInJSON(t *testing.T) {
 	}
 }
 
-func TestPatternsThatExcludeEachOther(t *testing.T) {
-	for _, c := range []struct {
-		a, b string
-		want bool
-	}{
-		{"/api/*", "/login", true}, {"/api/*", "/api", true}, {"/a", "/a/*", true}, {"/a", "/b", true}, {"/a/*/c", "/b/*", true},
-		{"/api/*", "/API/login", false}, {"/api/*", "/*", false}, {"/api/*", "*.php", false}, {"/a", "/a*", false}, {"/a", "/a", false},
-		{"/{vars.prefix}/*", "/login", false}, {"/a%2fb/*", "/a/b/c", false}, {"/a//b", "/a/b", false},
-	} {
-		if excludeEachOther(c.a, c.b) != c.want || excludeEachOther(c.b, c.a) != c.want {
-			t.Errorf("%s and %s: want %v", c.a, c.b, c.want)
-		}
-	}
-}
-
 func TestParseAddress(t *testing.T) {
 	for text, want := range map[string]string{
 		"192.0.2.1": "192.0.2.1", "192.0.2.1:80": "192.0.2.1", "::ffff:192.0.2.1": "192.0.2.1", "fe80::1%eth0": "fe80::1",

@@ -77,7 +77,7 @@ func (e *Engine) AttachZones(zones []Zone, metered bool, origin Origin) (*Gate, 
 			if other.zone != zone {
 				return nil, origin.Wrap(fmt.Sprintf("zone %q", zone.Name), fmt.Errorf(
 					"zones with one name share their counts, but another%s has different events, window or distributed: make them equal, or rename one",
-					other.Origin.at()))
+					other.Origin.At()))
 			}
 		} else {
 			var err error
