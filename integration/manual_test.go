@@ -45,7 +45,7 @@ func projectFiles(t *testing.T, patterns ...string) []string {
 }
 
 func manualPages(t *testing.T) []string {
-	return projectFiles(t, "README.md", "docs/*.md", "examples/README.md")
+	return projectFiles(t, "README.md", "CONTRIBUTING.md", "docs/*.md", "examples/README.md")
 }
 
 func fencedBlocks(page, language string) (blocks []string) {

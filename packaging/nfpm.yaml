@@ -38,5 +38,7 @@ contents:
   - { src: generated/copyright, dst: /usr/share/doc/caddy-guard/copyright }
   - { src: archive/LICENSE, dst: /usr/share/doc/caddy-guard/LICENSE }
   - { src: archive/README.md, dst: /usr/share/doc/caddy-guard/README.md }
+  - { src: archive/CHANGELOG.md, dst: /usr/share/doc/caddy-guard/CHANGELOG.md }
+  - { src: archive/CONTRIBUTING.md, dst: /usr/share/doc/caddy-guard/CONTRIBUTING.md }
   - { src: archive/docs, dst: /usr/share/doc/caddy-guard/docs, type: tree }
   - { src: archive/examples, dst: /usr/share/doc/caddy-guard/examples, type: tree }

@@ -111,7 +111,7 @@ for target; do
 	echo "== $name"
 	mkdir "$work/$name"
 	build "$target" "$work/$name/caddy$(GOOS=$os go env GOEXE)"
-	git ls-files -z LICENSE README.md docs examples | xargs -0 cp --parents --target-directory "$work/$name"
+	git ls-files -z LICENSE README.md CHANGELOG.md CONTRIBUTING.md docs examples | xargs -0 cp --parents --target-directory "$work/$name"
 	third_party_licenses "$target" >"$work/$name/THIRD_PARTY_LICENSES.txt"
 	[ "$os" != linux ] || install -D --mode 0644 --target-directory "$work/$name/systemd" packaging/*.service
 	chmod -R u=rwX,go=rX "$work/$name"

@@ -9,7 +9,7 @@ import (
 const (
 	modulePath = "github.com/caddyguard/caddy-guard"
 	// release is the latest release in this source. scripts/tools.sh reads this line.
-	release = "v0.2.0"
+	release = "v0.3.0"
 	// archivedCommit is filled in by `git archive`, as .gitattributes asks.
 	archivedCommit = "$Format:%h$"
 )
