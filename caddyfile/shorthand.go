@@ -53,6 +53,7 @@ func (s *shorthand) place(l *line, at Site, part string) error {
 	const longestName = 160
 	s.common.Origin = l.origin()
 	s.common.Origin.Site, s.common.Origin.OtherSites = at.Address, at.OtherAddresses
+	s.common.Origin.Shorthand = l.keyword
 	derived := notInName.ReplaceAllString(at.Address+part, "")
 	name := at.Claim(cmp.Or(s.name, derived[:min(len(derived), longestName)], "site"))
 	if s.name != "" && name != s.name {

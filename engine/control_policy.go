@@ -28,7 +28,7 @@ func (p controlled) Facts() control.Facts {
 		NamesProxies: p.namesProxies(),
 	}
 	origin := p.config.common().Origin
-	facts.Place = control.Place{File: origin.File, Line: origin.Line, Site: origin.Site, Matcher: origin.Matcher, OneLine: origin.OneLine}
+	facts.Place = control.Place{File: origin.File, Line: origin.Line, Site: origin.Site, Matcher: origin.Matcher, OneLine: origin.OneLine, Shorthand: origin.Shorthand}
 	if p.limiter != nil {
 		p.limiter.Describe(&facts)
 	}

@@ -48,7 +48,7 @@ func (e *Engine) addCrowdSec(c CrowdSec) (err error) {
 	rules := e.loadingBanRules()
 	rules.passes, rules.crowdSecPolicy, rules.crowdSecKey = e.challenges, p, c.Key
 	rules.crowdSec = &crowdsec.Bouncer{Feed: feed, Spares: func(client netip.Addr) bool {
-		return rules.IsFriend(client) || e.control.InForce().ExemptsAddress(client) || rules.IsProxy != nil && rules.IsProxy(client)
+		return rules.IsFriend(client) || e.control.InForce().For(crowdsec.Name).ExemptsAddress(client) || rules.IsProxy != nil && rules.IsProxy(client)
 	}}
 	return nil
 }

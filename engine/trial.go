@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
@@ -27,14 +28,17 @@ func NewTrial(config Config, expand func(string) (string, error), copies map[str
 // Unfetched names, in sentences, the sources of a trial that are empty for want of a copy.
 // It fails if a copy stands for no source.
 func (r *Rehearsal) Unfetched() (notes []string, err error) {
-	var names []string
+	var names, missing []string
 	for _, file := range r.engine.files.Status(time.Now()) {
 		if file.Remote {
 			names = append(names, file.Path)
 		}
 		if file.Missing {
-			notes = append(notes, fmt.Sprintf("%s was not fetched, and counts as empty. To use a file in its place, add --copy '%[1]s=<file>'.", file.Path))
+			missing = append(missing, file.Path)
 		}
+	}
+	if len(missing) > 0 {
+		notes = []string{"A test fetches nothing, so these count as empty unless --copy <url>=<file> stands in for them: " + strings.Join(missing, ", ")}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.engine.host.copies)) {
 		if len(names) == 0 {

@@ -180,6 +180,11 @@ func TestCasesGoPastAuthenticationAndTouchNothing(t *testing.T) {
 		guard {
 			store default redis redis://$HOST
 			notify $URL/hook
+			crowdsec $URL {env.NOT_SET_HERE}
+			crawlers {
+				ranges googlebot $URL/googlebot.json
+				resolvers $HOST
+			}
 			rate_limit user 1/month {
 				key header:X-User
 				store default
@@ -192,6 +197,9 @@ func TestCasesGoPastAuthenticationAndTouchNothing(t *testing.T) {
 			output file access.log
 		}
 		ip_acl deny_url $URL/list.txt?token=secret
+		bot_acl /feed allow googlebot
+		bot_acl deny ai
+		load_shed
 		route /api {
 			request_header -X-User
 			forward_auth $HOST {
@@ -216,13 +224,18 @@ func TestCasesGoPastAuthenticationAndTouchNothing(t *testing.T) {
 - {<<: *ann, name: bob, headers: {X-User: bob}}
 - {<<: *ann, name: signed in, url: example.com/private, headers: {Authorization: Basic YW5uOng=}}
 - {<<: *ann, name: by a plugin, url: example.com/private, placeholders: {http.auth.user.id: ann}, expect: 429}
+- {<<: *ann, name: no upstream is overloaded, url: example.com, repeat: 1000}
+- {<<: *ann, name: an AI crawler, url: example.com, headers: {User-Agent: GPTBot/1.2}, expect: 403}
+- {<<: *ann, name: no proof, url: example.com/feed, headers: {User-Agent: Googlebot/2.1}, expect: 403}
 `
-	const listed = "- {name: listed, client: 203.0.113.7, url: example.com, expect: 403}\n"
-	if output, status := runCases(t, c, config, cases); status != 0 || !strings.Contains(output, "/list.txt was not fetched") || strings.Contains(output, "secret") {
+	const listed = "- {name: listed, client: 203.0.113.7, url: example.com, expect: 403}\n" +
+		"- {name: proved, client: 198.51.100.1, url: example.com/feed, headers: {User-Agent: Googlebot/2.1}, expect: allow}\n"
+	if output, status := runCases(t, c, config, cases); status != 0 || !strings.Contains(output, ", "+outside.URL+"/list.txt") || strings.Contains(output, "secret") {
 		t.Errorf("exit status %d:\n%s", status, output)
 	}
-	c.WriteFile("list.txt", "203.0.113.0/24\n")
-	if output, status := runCases(t, c, config, cases+listed, "--copy", outside.URL+"/list.txt?token=secret=list.txt"); status != 0 || strings.Contains(output, "not fetched") {
+	c.WriteFile("list.txt", "203.0.113.0/24\n").WriteFile("google.txt", "198.51.100.0/24\n")
+	proof := "--copy=" + outside.URL + "/googlebot.json=google.txt"
+	if output, status := runCases(t, c, config, cases+listed, proof, "--copy", outside.URL+"/list.txt?token=secret=list.txt"); status != 0 || strings.Contains(output, "/list.txt") {
 		t.Errorf("exit status %d:\n%s", status, output)
 	}
 	if output, status := runCases(t, c, config, cases, "--copy", outside.URL+"/lists.txt=list.txt"); status != 1 || !strings.Contains(output, "did you mean") {
@@ -241,7 +254,7 @@ func TestCasesGoPastAuthenticationAndTouchNothing(t *testing.T) {
 	for _, file := range files {
 		names = append(names, file.Name())
 	}
-	if status != 1 || len(outside.requests) > 0 || !slices.Equal(names, []string{"Caddyfile", "cases.yaml", "list.txt"}) {
+	if status != 1 || len(outside.requests) > 0 || !slices.Equal(names, []string{"Caddyfile", "cases.yaml", "google.txt", "list.txt"}) {
 		t.Errorf("exit status %d, %d requests, and the files %v", status, len(outside.requests), names)
 	}
 }

@@ -126,6 +126,15 @@ func TestCrowdSec(t *testing.T) {
 	exemption := o.override("exempt", `{"target": "`+twice+`", "for": "1h"}`)
 	wantEverywhere(twice, 200, l4Served)
 	o.remove(exemption.ID)
+	// unban spares the client from CrowdSec alone, and never a whole network.
+	o.run("unban 198.51.100.0/24", "still hold")
+	wantEverywhere("198.51.100.8", 403, l4Reset)
+	o.run("unban "+twice, "Lifted 2 bans", "CrowdSec keeps its decisions")
+	wantEverywhere(twice, 200, l4Served)
+	if spared := o.overrides(); len(spared) != 1 || spared[0].Policy != "crowdsec" || spared[0].State != api.StateActive || len(o.bans("client="+twice).Bans) > 0 {
+		t.Errorf("unban has left %+v", spared)
+	}
+	o.remove(o.overrides()[0].ID)
 
 	wantEverywhere(suspect, 403, l4Served)
 	o.WantEach([]int{200, 200, 200, 429}, otherSite, ct.From(suspect), earnPass(t, o.Caddy, otherSite, ct.From(suspect)))

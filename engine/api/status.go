@@ -70,6 +70,8 @@ type PolicyStatus struct {
 	OneLine    bool   `json:"one_line,omitempty"`
 	Matcher    string `json:"matcher,omitempty"`
 	SharedWith int    `json:"shared_with,omitempty"`
+	// Shorthand is the directive that stands for the policy, such as "protect_login".
+	Shorthand string `json:"shorthand,omitempty"`
 	// Effective is Configured with the overrides applied.
 	Effective  Settings `json:"effective"`
 	Configured Settings `json:"configured"`

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
+	"github.com/caddyguard/caddy-guard/engine/internal/crowdsec"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/ledger"
@@ -97,7 +98,7 @@ func (b *overrideBuilder) compile(o api.Override) error {
 		return fmt.Errorf("%s takes a target, and no policy or settings", o.Verb)
 	}
 	if o.Policy != "" {
-		if _, err := limitingPolicy(b.policies, o.Policy); err != nil {
+		if _, err := limitingPolicy(b.policies, o.Policy); err != nil && o.Policy != crowdsec.Name {
 			return err
 		}
 		b = b.of(o.Policy)

@@ -51,7 +51,7 @@ func (c *Control) explainCrowdSec(q Question, out *api.Explanation) {
 		})
 	}
 	decision := fmt.Sprintf("decision %d from %s, for %s", deciding.Decision, deciding.Origin, deciding.Scenario)
-	out.Notes = append(out.Notes, fmt.Sprintf("`cscli decisions delete --id %d` lifts CrowdSec's decision, and `caddy guard exempt %s` spares the client.",
+	out.Notes = append(out.Notes, fmt.Sprintf("`cscli decisions delete --id %d` lifts CrowdSec's decision, and `caddy guard unban %s` spares the client.",
 		deciding.Decision, q.Address))
 	if deciding.Captcha {
 		out.Policies[own].Rule = fmt.Sprintf("a captcha on %s (%s)", deciding.Client, decision)

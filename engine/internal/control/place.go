@@ -9,6 +9,7 @@ type Place struct {
 	// Site and Matcher are those of an inline policy.
 	Site, Matcher string
 	OneLine       bool
+	Shorthand     string
 }
 
 // sitesByLine has, for each line that defines a policy, the sites that have one from it.
@@ -30,5 +31,6 @@ func (c *Control) sitesByLine() sitesByLine {
 
 // describe tells an operator what editing a policy's line takes, and what else it changes.
 func (sites sitesByLine) describe(at Place, s *api.PolicyStatus) {
-	s.OneLine, s.Matcher, s.SharedWith = at.OneLine, at.Matcher, max(len(sites[Place{File: at.File, Line: at.Line}])-1, 0)
+	s.OneLine, s.Matcher, s.Shorthand = at.OneLine, at.Matcher, at.Shorthand
+	s.SharedWith = max(len(sites[Place{File: at.File, Line: at.Line}])-1, 0)
 }

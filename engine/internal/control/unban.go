@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
+	"github.com/caddyguard/caddy-guard/engine/internal/crowdsec"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 	"github.com/caddyguard/caddy-guard/engine/internal/setting"
 )
@@ -29,9 +31,15 @@ func (c *Control) Unban(request api.UnbanRequest) (api.UnbanResult, error) {
 		return api.UnbanResult{}, err
 	}
 	var overrides []string
-	banning := map[string]bool{}
+	var decidedUntil bans.Millis
+	banning, isOneClient := map[string]bool{}, !r.isTooWide(policies)
 	page, total, _ := bans.Page(func(yield func(bans.Ban) bool) {
 		for b := range picked {
+			if b.Reason == crowdsec.Name {
+				if decidedUntil = max(decidedUntil, b.End); !isOneClient {
+					continue
+				}
+			}
 			if b.Reason == ReasonOperatorBan && !banning[b.Policy] {
 				overrides = append(overrides, b.Policy)
 			}
@@ -45,7 +53,14 @@ func (c *Control) Unban(request api.UnbanRequest) (api.UnbanResult, error) {
 	for i := range page {
 		result.Bans[i] = show(&page[i])
 	}
-	if total == 0 && r.isTooWide(policies) {
+	if decidedUntil > 0 {
+		note, err := c.spareFromCrowdSec(r, decidedUntil.Time(), isOneClient)
+		if err != nil {
+			return api.UnbanResult{}, err
+		}
+		result.Notes = append(result.Notes, note)
+	}
+	if total == 0 && !isOneClient {
 		return result, nil
 	}
 
@@ -60,6 +75,17 @@ func (c *Control) Unban(request api.UnbanRequest) (api.UnbanResult, error) {
 	}
 	result.Pending, result.Notes = done.Pending, slices.Concat(result.Notes, done.Notes, c.stillRefusing(r))
 	return result, nil
+}
+
+// spareFromCrowdSec stands in for deleting its decisions, which a bouncer's key cannot do.
+func (c *Control) spareFromCrowdSec(r reset, until time.Time, isOneClient bool) (note string, err error) {
+	if !isOneClient {
+		// An exemption would also hold off every decision that is yet to come in that network.
+		return "CrowdSec's decisions in it still hold: unban one client at a time, or use `cscli decisions delete`", nil
+	}
+	lifetime := min(setting.Duration(time.Until(until).Truncate(time.Second)+2*time.Second), maxLifetime)
+	o, err := c.addOverride(api.Override{Verb: api.VerbExempt, Target: r.Target, Policy: crowdsec.Name, Reason: r.Reason}, lifetime)
+	return fmt.Sprintf("CrowdSec keeps its decisions, and the override %s spares the client from them here until they end", o.ID), err
 }
 
 // confine leaves out the policies that the reset spares.
@@ -110,7 +136,7 @@ func (c *Control) SearchBans(s api.BanSearch) (api.BanList, error) {
 	mayBeClient := strings.Trim(lower, "0123456789abcdef.:/ky") == ""
 	return c.listBans(r, func(b *bans.Ban) bool {
 		return slices.Contains(keys, b.Key) || slices.Contains(keys, b.Bucket) ||
-			strings.Contains(strings.ToLower(b.Policy+" "+b.Reason+" "+b.Host+b.Path), lower) ||
+			strings.Contains(strings.ToLower(b.Policy+" "+b.Reason+" "+b.Scenario+" "+b.Host+b.Path), lower) ||
 			mayBeClient && (strings.HasPrefix(b.Who(), lower) || b.Client.IsValid() && strings.HasPrefix(b.Client.String(), lower))
 	})
 }

@@ -15,6 +15,8 @@ type Origin struct {
 	Matcher string `json:"matcher,omitempty"`
 	// Set for a rate that is written without a block.
 	OneLine bool `json:"one_line,omitempty"`
+	// The directive that stands for this one, such as "protect_login".
+	Shorthand string `json:"shorthand,omitempty"`
 }
 
 // String is "file:line", or empty for a config that was written as JSON.

@@ -92,8 +92,22 @@ export function confirmBan(address) {
 
 const removeOverride = (id, reason) => remove(`overrides/${encodeURIComponent(id)}`, { reason });
 
-// A ban is a limiter's, or else an operator's override.
-export function confirmLifting({ client, policy, override }) {
+function confirmUnban(client) {
+  confirmChange({
+    title: `Lift every ban of ${client}?`,
+    text: "CrowdSec keeps its decision, and an override spares the client from it until it ends. The client's other bans are lifted too.",
+    verb: "Lift",
+    fields: { reason: {} },
+    async act({ reason }) {
+      const { total, notes = [] } = await post("unban", { target: client, reason });
+      return [total > 0 ? `Lifted ${plural(total, "ban")} of ${client}.` : `No ban of ${client} was lifted.`, ...notes.slice(0, 2).map(sentence)].join(" ");
+    },
+  });
+}
+
+// A ban is a limiter's, an operator's override, or a decision of CrowdSec's.
+export function confirmLifting({ client, policy, override, decision }) {
+  if (decision) return confirmUnban(client);
   confirmChange({
     title: `Lift the ban of ${shortKey(client)}?`,
     text: override ? "This removes the override, for every address that it bans."

@@ -4,7 +4,7 @@
 import { confirmLifting } from "./actions.js";
 import { post } from "./api.js";
 import { byId, el, render } from "./dom.js";
-import { between, moment, plural, secondsBetween, sentence } from "./format.js";
+import { between, moment, plural, secondsBetween, sentence, visible } from "./format.js";
 import { action, badge, clientCell, empty, more, notice, policyLink, sent, table } from "./parts.js";
 
 const pageSize = 10;
@@ -58,14 +58,14 @@ function draw() {
       ["Client", "mono nowrap", clientCell],
       ["By", "wrap", (ban) => (ban.policy
         ? [policyLink(ban.policy), el("small", {}, ban.rate ? `over ${ban.rate}` : ban.reason, ban.offence > 1 && ` · offence ${ban.offence}`)]
-        : "an operator")],
+        : ban.decision ? ["CrowdSec", el("small", {}, visible(`${ban.scenario} (${ban.origin})`))] : "an operator")],
       ["Request", "wide", (ban) => sent(`${ban.host ?? ""}${ban.path ?? ""}` || "–")],
       ["Holds", "nowrap", (ban) => (ban.log_only ? badge("warn", "log only") : [ban.everywhere ? "everywhere" : "at the limiter",
-        ban.doubtful && [" ", badge("warn", "browsers need a pass")]])],
+        (ban.doubtful || ban.captcha) && [" ", badge("warn", ban.captcha ? "needs a pass" : "browsers need a pass")]])],
       ["Began", "nowrap", (ban) => [moment(ban.start, status.time),
         el("small", {}, secondsBetween(status.time, ban.end) > 0 ? `ends in ${between(status.time, ban.end)}` : "has ended")]],
       ["", "actions", (ban) => action("Lift", ban.client, () => confirmLifting(ban))],
-    ], list.bans, (ban) => `${ban.policy ?? ban.override} ${ban.client} ${ban.start}`),
+    ], list.bans, (ban) => `${ban.policy ?? ban.override ?? ban.decision} ${ban.client} ${ban.start}`),
     list?.next && more(list.total - list.bans.length, showMore));
 }
 

@@ -11,7 +11,14 @@ function withBlock({ kind, name, inline, matcher }, lines) {
   return [[kind, inline ? matcher : name, "{"].filter(Boolean).join(" "), ...lines.map((line) => `\t${line}`), "}"];
 }
 
-function instruction({ kind, origin, one_line: oneLine }) {
+// Each limiter of a shorthand is named after the option that sets its rate.
+const forShorthand = ({ name, effective, configured }) => [
+  effective.mode !== configured.mode && `mode ${effective.mode}`,
+  effective.rate !== configured.rate && `${name.split("@")[0]} ${effective.rate}`,
+].filter(Boolean);
+
+function instruction({ kind, origin, shorthand, one_line: oneLine }) {
+  if (shorthand) return ["Add these options to the ", el("code", {}, shorthand), " at ", el("code", {}, origin), ", in braces. A mode there holds for all of its limiters."];
   if (oneLine) return ["Put these lines in place of the line at ", el("code", {}, origin), "."];
   const settings = kind === "abuse_defense" ? "mode, rate, burst, lists and require_user_agent" : "mode, rate and burst";
   return ["Put these lines in the policy's block", origin && [" at ", el("code", {}, origin)],
@@ -33,7 +40,7 @@ export function permanentLines(policy, overrides) {
     return notice("good", "The config now says the same as the overrides of its settings, so you can remove those below.");
   }
   const { lines, unwritable } = caddyfileLines(effective);
-  const text = (policy.one_line ? withBlock(policy, lines) : lines).join("\n");
+  const text = (policy.shorthand ? forShorthand(policy) : policy.one_line ? withBlock(policy, lines) : lines).join("\n");
   const copy = () => navigator.clipboard.writeText(`${text}\n`).then(() => toast("Copied."), () => toast("Select the lines to copy them."));
   return [
     el("div", { class: "spread" }, el("h3", {}, "Make it permanent"), el("button", { class: "small", onclick: copy }, "Copy")),

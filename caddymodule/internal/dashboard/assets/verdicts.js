@@ -47,7 +47,7 @@ function remedies(v, { address }, useKey) {
   return [
     suspect && action("Use that key", `of ${v.policy}`, () => useKey(suspect)),
     // To open a list that the client has not met would help nobody.
-    v.attached && v.refused && !v.merely_would && !overruled.includes(v.reason) && [
+    v.attached && v.refused && !v.merely_would && v.kind !== "crowdsec" && !overruled.includes(v.reason) && [
       counted.includes(v.reason) && (!v.never_passes || v.reason === "banned") && action(v.reason === "banned" ? "Lift ban" : "Reset", `in ${v.policy}`, reset),
       limited.includes(v.reason) ? action("Exempt", `from ${v.policy}`, () => confirmExempt(client, v.policy))
         : action("Log only", `for ${v.policy}`, () => confirmMode(v.policy, "log_only", v)),
@@ -56,17 +56,18 @@ function remedies(v, { address }, useKey) {
 }
 
 // The bans and the exemptions, each with its undoing.
-function standing({ overrides, bans = [] }) {
+function standing({ address, overrides, bans = [] }) {
   const line = (key, text, button) => el("li", { class: "spread", "data-key": key }, el("span", {}, text), button);
   const lines = [
     ...overrides.filter((o) => o.target).map((o) => line(o.id,
       [el("b", {}, subjectOf(o)), ", by an operator", o.reason && `: ${visible(o.reason)}`],
       o.verb === "ban" ? action("Lift ban", `of ${o.target}`, () => confirmLifting({ client: o.target, override: o.id }))
         : action("End exemption", `of ${shortKey(o.target)}`, () => confirmRemoval(o)))),
-    ...bans.filter((ban) => !ban.log_only).map((ban) => line(`${ban.policy} ${ban.client}`,
-      [el("b", {}, `ban ${shortKey(ban.client)}`), ", by ", policyLink(ban.policy), ` from ${moment(ban.start, Date.now())} to ${moment(ban.end, Date.now())}`,
+    ...bans.filter((ban) => !ban.log_only).map((ban) => line(`${ban.policy ?? ban.decision} ${ban.client}`,
+      [el("b", {}, `ban ${shortKey(ban.client)}`), ", by ", ban.decision ? `CrowdSec (${visible(ban.scenario ?? "")})` : policyLink(ban.policy),
+        ` from ${moment(ban.start, Date.now())} to ${moment(ban.end, Date.now())}`,
         (ban.host || ban.path) && [", for ", el("bdi", { class: "mono" }, visible(`${ban.host ?? ""}${ban.path ?? ""}`))]],
-      action("Lift ban", `by ${ban.policy}`, () => confirmLifting(ban)))),
+      action("Lift ban", `by ${ban.policy ?? "CrowdSec"}`, () => confirmLifting(ban.decision ? { ...ban, client: address } : ban)))),
   ];
   return lines.length > 0 && el("ul", { class: "standing" }, lines);
 }
