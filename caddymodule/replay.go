@@ -1,6 +1,8 @@
 package caddymodule
 
 import (
+	"os"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -39,6 +41,10 @@ func ReplayLogs(configJSON []byte, logs []accesslog.Log, host string) (*LogRepla
 	reader, err := accesslog.NewReader(logs, logOptions(configJSON))
 	if err != nil {
 		return nil, err
+	}
+	// The lines that wait to be sorted are most of the heap, and each collection looks at them all.
+	if os.Getenv("GOGC") == "" {
+		defer debug.SetGCPercent(debug.SetGCPercent(200))
 	}
 	reader.Each(func(record *accesslog.Record) {
 		rehearsal.Begin(record.Start)

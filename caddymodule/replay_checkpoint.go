@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net/http"
 	"slices"
 	"time"
 
@@ -27,6 +28,12 @@ type logReplayer struct {
 	cases *caseRun
 	// lastSkipped keeps a request that may take several ways from counting once for each.
 	lastSkipped map[*engine.Policy]*accesslog.Record
+	// last is the request that is being judged.
+	last struct {
+		visit  *logwalk.Visit
+		record *accesslog.Record
+		event  engine.Event
+	}
 }
 
 func (r *logReplayer) loadHandler(ctx caddy.Context, name string, config json.RawMessage, unreachable string) (logwalk.Checkpoint, error) {
@@ -82,7 +89,6 @@ func (r *logReplayer) visit(g *guard, zones map[string]walkedZone, v *logwalk.Vi
 		r.skip(g.gates(), why, v.Record)
 		return false
 	}
-	describe.DropForgedMarks(v.Request)
 	gate := g.gateFor(v.Request)
 	if gate == nil {
 		return false
@@ -91,7 +97,10 @@ func (r *logReplayer) visit(g *guard, zones map[string]walkedZone, v *logwalk.Vi
 		r.skip([]*engine.Gate{gate}, whyUnknown, v.Record)
 		return false
 	}
-	event := loggedEvent(v, zones)
+	if v.Record.Status == http.StatusUnauthorized {
+		v.LoadHeaders() // any of them may be a credential
+	}
+	event := r.eventOf(v, zones)
 	decisions := r.rehearsal.Judge(gate, &event, engine.Outcome{Status: loggedStatus(v.Request, v.Record), Refused: v.Record.Refused})
 	if decisions.Refusal() != nil {
 		return true
@@ -100,6 +109,18 @@ func (r *logReplayer) visit(g *guard, zones map[string]walkedZone, v *logwalk.Vi
 	describe.Locations(v.Request, decisions)
 	describe.Served(v.Request, decisions)
 	return false
+}
+
+// eventOf parses a request's addresses once for all of its gates.
+func (r *logReplayer) eventOf(v *logwalk.Visit, zones map[string]walkedZone) engine.Event {
+	if r.last.visit != v || r.last.record != v.Record {
+		r.last.visit, r.last.record, r.last.event = v, v.Record, loggedEvent(v, nil)
+	}
+	event := r.last.event
+	if zones != nil {
+		event.Attributes = walkedAttributes{v, zones}
+	}
+	return event
 }
 
 func loggedEvent(v *logwalk.Visit, zones map[string]walkedZone) engine.Event {

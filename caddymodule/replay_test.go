@@ -3,14 +3,19 @@ package caddymodule
 import (
 	"bytes"
 	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/caddyserver/caddy/v2/caddyconfig"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
+	"github.com/caddyguard/caddy-guard/internal/testtool"
 )
 
 // floodLog is a log that is made as it is read, with a new client on each line.
@@ -67,7 +72,8 @@ func TestReplayMemoryDoesNotGrowWithTheLog(t *testing.T) {
 	}
 }
 
-// BenchmarkReplayLogs reports the lines a second of a whole offline replay.
+// BenchmarkReplayLogs reports the lines a second of a whole offline replay, and how many times
+// as fast it is as jq printing one field of the same file.
 func BenchmarkReplayLogs(b *testing.B) {
 	config, _, err := caddyconfig.GetAdapter("caddyfile").Adapt([]byte(`app.example.com {
 		abuse_defense 20/s {
@@ -95,21 +101,50 @@ func BenchmarkReplayLogs(b *testing.B) {
 			return fmt.Sprintf(`%s - - [%s] "GET /api/items?page=2 HTTP/1.1" 200 512 "-" %q`, client, at.Format("02/Jan/2006:15:04:05 -0700"), agent)
 		},
 	}
-	for _, format := range []string{"caddy", "combined"} {
+	// A browser sends more, and a site's answer has more.
+	fromBrowser := strings.NewReplacer(`"Accept":["*/*"],`, `"Sec-Ch-Ua":["\"Chromium\";v=\"140\", \"Not=A?Brand\";v=\"24\""],"Sec-Ch-Ua-Mobile":["?0"],`+
+		`"Sec-Ch-Ua-Platform":["\"Linux\""],"Sec-Fetch-Site":["same-origin"],"Sec-Fetch-Mode":["cors"],"Sec-Fetch-Dest":["empty"],"Priority":["u=1, i"],`+
+		`"Referer":["https://app.example.com/items"],"Accept":["application/json, text/plain, */*"],`,
+		`"Server":["Caddy"],`, `"Via":["1.1 Caddy"],"Alt-Svc":["h3=\":443\"; ma=2592000"],"Date":["Tue, 14 Nov 2023 22:13:20 GMT"],"Vary":["Accept-Encoding"],`+
+			`"Cache-Control":["private, no-cache"],"Content-Length":["512"],"Etag":["W/\"200-5f1c9a02be\""],`)
+	formats["browsers"] = func(at time.Time, client string) string { return fromBrowser.Replace(formats["caddy"](at, client)) }
+	for _, format := range []string{"caddy", "browsers", "combined"} {
 		b.Run(format, func(b *testing.B) {
 			var log bytes.Buffer
 			for i := range lines {
 				n := i * 7919 % clients
 				fmt.Fprintln(&log, formats[format](time.UnixMilli(1_700_000_000_000+int64(i)), fmt.Sprintf("10.%d.%d.%d", n>>16, n>>8&255, n&255)))
 			}
+			path := filepath.Join(b.TempDir(), "access.log")
+			if err := os.WriteFile(path, log.Bytes(), 0o600); err != nil {
+				b.Fatal(err)
+			}
 			b.SetBytes(int64(log.Len()))
+			log = bytes.Buffer{} // or its size would spare the replay its collections
+			var jq time.Duration
 			for b.Loop() {
-				replay, err := ReplayLogs(config, []accesslog.Log{{Name: format, Reader: bytes.NewReader(log.Bytes())}}, "")
-				if err != nil || replay.Requests != lines || replay.WouldBlock == 0 || len(replay.Unjudged) > 0 {
+				file, err := os.Open(path)
+				if err != nil {
+					b.Fatal(err)
+				}
+				replay, err := ReplayLogs(config, []accesslog.Log{{Name: format, Reader: file}}, "")
+				if file.Close(); err != nil || replay.Requests != lines || replay.WouldBlock == 0 || len(replay.Unjudged) > 0 {
 					b.Fatalf("%v: %+v", err, replay)
+				}
+				if format != "combined" {
+					b.StopTimer()
+					began := time.Now()
+					if err := exec.Command(testtool.Find(b, "jq"), "-r", ".request.client_ip", path).Run(); err != nil {
+						b.Fatal(err)
+					}
+					jq += time.Since(began)
+					b.StartTimer()
 				}
 			}
 			b.ReportMetric(float64(b.N)*lines/b.Elapsed().Seconds(), "lines/s")
+			if jq > 0 {
+				b.ReportMetric(jq.Seconds()/b.Elapsed().Seconds(), "times-jq")
+			}
 		})
 	}
 }

@@ -82,6 +82,9 @@ func (a walkedAttributes) Attribute(attribute *engine.Attribute) (string, error)
 		need = logwalk.Body
 	case engine.AttributePlaceholder:
 		need = logwalk.Placeholder(attribute.Name)
+	case engine.AttributeRemoteAddress:
+	default:
+		a.visit.LoadHeaders()
 	}
 	if why := a.visit.LacksInput(need); why != "" {
 		return "", engine.UnrecordedError(why)

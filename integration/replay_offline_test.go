@@ -467,3 +467,39 @@ func TestOfflineReplayNamesWhoRefusedAndCanFailABuild(t *testing.T) {
 		t.Errorf("%v\n%s", err, stderr)
 	}
 }
+
+// One request stands for each line in turn, and a line's headers are read only as they are needed.
+func TestOfflineReplayKeepsNothingOfOneRequestForTheNext(t *testing.T) {
+	t.Parallel()
+	c := ct.New(t).WriteFile("Caddyfile", `a.test {
+		@user path_regexp user ^/users/(\w+)
+		rewrite @user /moved
+		rate_limit 1/d {
+			name captured
+			key {re.user.1}
+			missing_key exempt
+		}
+		rate_limit 1/d {
+			name original
+			key {http.request.orig_uri.path} header:X-One header:X-Two header:X-Three
+			missing_key exempt
+		}
+		@marked header X-Guard-Rate-Limited *
+		ip_acl @marked deny all {
+			name forged
+		}
+	}`)
+	line := func(uri, headers string) string {
+		return fmt.Sprintf(`{"ts":1700000000.5,"request":{"client_ip":"192.0.2.1","method":"GET","host":"a.test","uri":%q,"tls":{},"headers":{%s}},"status":200}`+"\n", uri, headers)
+	}
+	const three = `"X-Three":["3"],"x-two":["2"],"X-One":["1"]`
+	c.WriteFile("access.log", line("/users/ann", three)+line("/", "")+line("/users/bob", three)+line("/", `"X-Guard-Rate-Limited":["forged"]`)+
+		line("/users/ann", "")+line("/", three)+line("/", "")+line("/", three))
+	var got string
+	for _, p := range replayed[caddymodule.LogReplay](t, c, "access.log", "--config", "Caddyfile").Policies {
+		got += fmt.Sprint(p.Policy, " ", p.WouldBlock, "; ")
+	}
+	if got != "captured 1; forged 0; original 1; " {
+		t.Errorf("refused: %s", got)
+	}
+}

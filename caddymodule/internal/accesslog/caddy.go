@@ -58,7 +58,7 @@ func (p *parser) parse(line string) (*Record, error) {
 	if isConsole(prefix) && !strings.Contains(prefix, accessLogger) {
 		return nil, errOther
 	}
-	if len(object) > maxDepth && strings.Count(object, "[")+strings.Count(object, "{") > maxDepth || !gjson.Valid(object) {
+	if len(object) > maxDepth && strings.Count(object, "[")+strings.Count(object, "{") > maxDepth {
 		return nil, errBrokenJSON
 	}
 	return p.parseEntry(prefix, object)
@@ -78,7 +78,9 @@ func (p *parser) parseEntry(prefix, object string) (*Record, error) {
 	var stamp, duration, request gjson.Result
 	var logger, message, wrapped string
 	var isError bool
+	var end int
 	gjson.Parse(object).ForEach(func(key, value gjson.Result) bool {
+		end = value.Index + len(value.Raw)
 		switch key.Str {
 		case "ts":
 			stamp = value
@@ -111,6 +113,11 @@ func (p *parser) parseEntry(prefix, object string) (*Record, error) {
 		}
 		return true
 	})
+	// To check every line's JSON would take as long as to read it. Where a line was cut off,
+	// or another ran into it, its last value does not end just before its closing brace.
+	if (end != len(object)-1 || object[end] != '}' || record.Status == 0) && !gjson.Valid(object) {
+		return nil, errBrokenJSON
+	}
 	// Error logs and the proxy's debug log describe the same requests once more.
 	isAccess := strings.Contains(logger, accessLogger) || logger == "" && (message == "" || message == "handled request" || message == "NOP")
 	if !request.IsObject() || !isAccess || isError {
@@ -171,6 +178,8 @@ func (r *Record) readRequest(request gjson.Result) error {
 		case "headers":
 			if value.IsObject() {
 				r.headers = value.Raw
+				// It is the header that policies read most, and here the line is still in the processor's cache.
+				r.userAgent = onlyValue(value.Get("User-Agent").Raw)
 			}
 		case "tls":
 			r.TLS, r.ServerName = value.IsObject(), value.Get("server_name").Str
@@ -189,6 +198,15 @@ func (r *Record) readRequest(request gjson.Result) error {
 		return fmt.Errorf("its client %.40q is not an address: keep request>client_ip unfiltered in the log", r.Client)
 	}
 	return nil
+}
+
+// onlyValue reads a JSON array of one string without escapes, and gives "" for any other.
+func onlyValue(array string) string {
+	text, opens := strings.CutPrefix(array, `["`)
+	if text, closes := strings.CutSuffix(text, `"]`); opens && closes && !strings.Contains(text, `"`) && !strings.Contains(text, `\`) {
+		return text
+	}
+	return ""
 }
 
 func methodHasBody(method string) bool {

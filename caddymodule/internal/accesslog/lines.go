@@ -16,7 +16,7 @@ import (
 const (
 	// maxLine is far above what the headers that a server accepts can make.
 	maxLine       = 4 << 20
-	readBuffer    = 32 << 10
+	readBuffer    = 64 << 10
 	maxZstdWindow = 128 << 20
 )
 
@@ -27,7 +27,7 @@ var unsupported = map[string]string{"BZh": "bzip2", "\xfd7zXZ": "xz", "PK\x03\x0
 
 // decode undoes compression and UTF-16, going by content and not by name.
 func decode(raw io.Reader) (io.Reader, error) {
-	text := bufio.NewReader(raw)
+	text := bufio.NewReaderSize(raw, readBuffer)
 	head, err := text.Peek(8)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err

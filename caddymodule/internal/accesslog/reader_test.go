@@ -57,13 +57,13 @@ func entry(stamp, duration string) string {
 
 func TestCaddyEntry(t *testing.T) {
 	got := readOne(t, Options{}, caddyLine)
-	if header := got.Header(); header.Get("User-Agent") != "curl/8" || !IsRedacted(header["Cookie"]) || !got.Logs("Accept") {
+	if header := got.header(); header.Get("User-Agent") != "curl/8" || !IsRedacted(header["Cookie"]) || !got.Logs("Accept") {
 		t.Errorf("header %v", header)
 	}
 	want := Record{
 		Start: second + 250e6, Client: "192.0.2.1", Peer: "10.0.0.1", PeerPort: "5000", Method: "GET", Host: "a.test", URI: "/x?y=é",
 		Proto: "HTTP/2.0", HasHost: true, HasConnection: true, TLS: true, ServerName: "a.test", User: "ann", Status: 200,
-		logged: second + 500e6, size: len(caddyLine), entry: caddyLine, headers: got.headers, responseHeaders: `{"Server":["Caddy"]}`,
+		logged: second + 500e6, size: len(caddyLine), entry: caddyLine, userAgent: "curl/8", headers: got.headers, responseHeaders: `{"Server":["Caddy"]}`,
 	}
 	if *got != want {
 		t.Errorf("got  %+v\nwant %+v", *got, want)
@@ -74,7 +74,7 @@ func TestCombinedEntry(t *testing.T) {
 	for line, host := range map[string]string{combinedLine: "", "a.test:443 " + combinedLine: "a.test:443", combinedLine + ` "10.0.0.1" 0.003`: ""} {
 		got := readOne(t, Options{}, line)
 		if got.Start != second || got.Client != "192.0.2.1" || got.URI != "/x?y" || got.Host != host || got.HasHost != (host != "") ||
-			got.Status != 200 || got.Logs("Accept") || !reflect.DeepEqual(got.Header(), http.Header{"User-Agent": {`a "b" "c" \q`}}) {
+			got.Status != 200 || got.Logs("Accept") || !reflect.DeepEqual(got.header(), http.Header{"User-Agent": {`a "b" "c" \q`}}) {
 			t.Errorf("%s: %+v", line, got)
 		}
 	}
@@ -282,7 +282,7 @@ func FuzzLines(f *testing.F) {
 		var requests uint64
 		var latest int64
 		reader.Each(func(record *Record) {
-			if record.Header(); record.Start < latest || record.Start <= 0 {
+			if record.header(); record.Start < latest || record.Start <= 0 {
 				t.Errorf("time %d comes after %d", record.Start, latest)
 			}
 			requests, latest = requests+1, record.Start
@@ -298,12 +298,33 @@ func TestProxyManagerEntry(t *testing.T) {
 	for _, statuses := range []string{"- 502, 200 404", "HIT - 404", "404"} {
 		got := readOne(t, Options{}, "[14/Nov/2023:23:13:20 +0100] "+statuses+rest)
 		if got.Start != second || got.Client != "2001:db8::1" || got.Host != "a.test" || got.URI != "/x?y" || got.Status != 404 ||
-			!reflect.DeepEqual(got.Header(), http.Header{"User-Agent": {`a "b"`}, "Referer": {"https://b.test/"}}) {
+			!reflect.DeepEqual(got.header(), http.Header{"User-Agent": {`a "b"`}, "Referer": {"https://b.test/"}}) {
 			t.Errorf("%s: %+v", statuses, got)
 		}
 	}
 	// Advice on its client or its time would mislead.
 	if _, reader := readAll(t, Options{}, `[14/Nov/2023:23:13:20 +0100] GET a.test [From 192.0.2.1] "/x"`); !strings.HasSuffix(reader.Examples[0], errUnknownFormat.Error()) {
 		t.Errorf("%+v", reader.Stats)
+	}
+}
+
+func (r *Record) header() http.Header {
+	header := http.Header{}
+	r.EachHeader("", func(name string, values []string) { header[name] = values })
+	return header
+}
+
+// A line is checked whole only if its end looks wrong, so a writer that was cut off anywhere must show.
+func TestALineThatAnotherRunsIntoIsNeverMisread(t *testing.T) {
+	whole := readOne(t, Options{}, caddyLine)
+	other := strings.NewReplacer("192.0.2.1", "192.0.2.2", "/x", "/other").Replace(caddyLine)
+	for cut := 1; cut < len(caddyLine); cut++ {
+		if records, _ := readAll(t, Options{}, caddyLine[:cut]); len(records) > 0 {
+			t.Errorf("%s is read as %+v", caddyLine[:cut], records[0])
+		}
+		records, _ := readAll(t, Options{}, other[:cut]+caddyLine)
+		if len(records) > 0 && (records[0].Client != whole.Client || records[0].URI != whole.URI || records[0].Start != whole.Start || records[0].Status != whole.Status) {
+			t.Errorf("%s is read as %+v", other[:cut]+caddyLine, records[0])
+		}
 	}
 }

@@ -38,21 +38,26 @@ type Record struct {
 	size int
 	// These are JSON objects. They are decoded late, so waiting records stay small.
 	entry, headers, responseHeaders string
-	// The two headers of the combined format.
+	// The two headers of the combined format. userAgent may also repeat the one in headers.
 	hasAgent           bool
 	userAgent, referer string
 }
 
-// Header builds the request's header, as far as it was logged.
-func (r *Record) Header() http.Header {
-	header := http.Header{}
-	if r.userAgent != "" {
-		header["User-Agent"] = []string{r.userAgent}
-	}
-	if r.referer != "" {
-		header["Referer"] = []string{r.referer}
+// EachHeader calls use for the request's headers, as far as they were logged. With
+// a canonical name for only, it leaves out the others.
+func (r *Record) EachHeader(only string, use func(name string, values []string)) {
+	for _, field := range [...][2]string{{"User-Agent", r.userAgent}, {"Referer", r.referer}} {
+		if field[1] != "" && only == field[0] {
+			use(field[0], []string{field[1]})
+			return
+		} else if field[1] != "" && only == "" && r.headers == "" {
+			use(field[0], []string{field[1]})
+		}
 	}
 	gjson.Parse(r.headers).ForEach(func(name, values gjson.Result) bool {
+		if only != "" && (len(name.Str) != len(only) || !strings.EqualFold(name.Str, only)) {
+			return true
+		}
 		var texts []string
 		values.ForEach(func(_, value gjson.Result) bool {
 			texts = append(texts, value.Str)
@@ -61,10 +66,9 @@ func (r *Record) Header() http.Header {
 		if texts == nil {
 			texts = []string{redacted} // as early versions of Caddy wrote it
 		}
-		header[http.CanonicalHeaderKey(name.Str)] = texts
-		return true
+		use(http.CanonicalHeaderKey(name.Str), texts)
+		return only == ""
 	})
-	return header
 }
 
 // Challenges returns the response's WWW-Authenticate fields, if they were logged.
@@ -93,6 +97,6 @@ func (r *Record) Logs(canonicalName string) bool {
 
 const redacted = "REDACTED"
 
-// IsRedacted reports whether the values of a header from [Record.Header] were
+// IsRedacted reports whether the values of a header from [Record.EachHeader] were
 // left out of the log.
 func IsRedacted(values []string) bool { return slices.Contains(values, redacted) }

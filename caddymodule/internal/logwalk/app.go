@@ -101,7 +101,7 @@ func (a *App) Serve(record *accesslog.Record) {
 	}
 	port := portOf(record)
 	servers := a.servers
-	if listening := slices.DeleteFunc(slices.Clone(servers), func(s *server) bool { return !s.listensOn(port) }); port != 0 && len(listening) > 0 {
+	if listening := listeningOn(servers, port); port != 0 && len(listening) > 0 {
 		servers = listening
 	} else if port == a.httpPort && record.Status == http.StatusPermanentRedirect {
 		a.redirected++
@@ -137,6 +137,15 @@ func (a *App) Serve(record *accesslog.Record) {
 	}
 }
 
+// listeningOn returns servers itself if all of them listen.
+func listeningOn(servers []*server, port uint) []*server {
+	isDeaf := func(s *server) bool { return !s.listensOn(port) }
+	if !slices.ContainsFunc(servers, isDeaf) {
+		return servers
+	}
+	return slices.DeleteFunc(slices.Clone(servers), isDeaf)
+}
+
 // portOf is the port that the client asked for, or zero if the log does not show it.
 func portOf(record *accesslog.Record) uint {
 	if strings.Contains(record.Host, ":") {
@@ -157,7 +166,7 @@ func portOf(record *accesslog.Record) uint {
 func bestClaims(servers []*server, probe *Visit) (best []*server) {
 	strongest := takesAnyHost
 	for _, s := range servers {
-		if claim := s.claimTo(probe); claim > strongest {
+		if claim := s.wayFor(probe).claim; claim > strongest {
 			best, strongest = []*server{s}, claim
 		} else if claim == strongest {
 			best = append(best, s)

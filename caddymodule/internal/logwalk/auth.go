@@ -63,6 +63,7 @@ func copyingLogged(names []string) step {
 		if v.wasTurnedAway() {
 			return true
 		}
+		v.LoadHeaders()
 		for _, name := range names {
 			value, appended := v.Record.Appended(name)
 			if !appended {

@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/netip"
-	"slices"
 	"strconv"
 
 	"github.com/caddyserver/caddy/v2"
@@ -85,19 +83,16 @@ func (a *App) Walk(d Description, begin func(*Visit)) (way Way, err error) {
 	if a.Front != nil && a.Front(v, "") || v.take(s.wrappers, "") {
 		return way, nil
 	}
-	if s.claimTo(v) == noClaim {
+	if s.wayFor(v).claim == noClaim {
 		return way, errors.New("url: no site of the config has this host: correct the URL, or set the variable that the site's address comes from")
 	}
-	v.walk(s.routes, "")
+	v.walk(s.wayFor(v).routes, "")
 	way.AnsweredBy, way.Status, way.Aborted, way.Unsure = v.answeredBy, v.status, v.aborted, v.mayHaveEnded
 	return way, nil
 }
 
 // mayTrust takes the operator's word where the proxies are not written in the config.
 func (s *server) mayTrust(peer string) bool {
-	if source := gjson.GetBytes(s.config.TrustedProxiesRaw, "source"); source.Exists() && source.Str != "static" {
-		return true
-	}
-	address, _ := netip.ParseAddr(peer) // no network holds an invalid one
-	return slices.ContainsFunc(s.proxies, func(network netip.Prefix) bool { return network.Contains(address) })
+	source := gjson.GetBytes(s.config.TrustedProxiesRaw, "source")
+	return source.Exists() && source.Str != "static" || s.listsAsProxy(peer)
 }

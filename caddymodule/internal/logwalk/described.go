@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -73,9 +72,13 @@ func (d *Description) record() *accesslog.Record {
 }
 
 func (s *server) describedVisit(record *accesslog.Record, d *described) *Visit {
-	header := d.Header.Clone()
-	maps.DeleteFunc(header, func(_ string, values []string) bool { return len(values) == 0 })
-	v := s.visitWith(record, header)
+	v := s.newVisit(record)
+	for name, values := range d.Header {
+		if len(values) > 0 && s.receives(name) {
+			v.Request.Header[name] = slices.Clone(values)
+		}
+	}
+	v.loadedHeader = anyHeader
 	if d.Body != "" {
 		v.Request.Body, v.Request.ContentLength = io.NopCloser(strings.NewReader(d.Body)), int64(len(d.Body))
 	}

@@ -38,6 +38,19 @@ type matcher struct {
 	needs []Need
 }
 
+// match spares the commonest matchers what they are known not to need.
+func (m *matcher) match(v *Visit) (bool, error) {
+	switch reused := v.server.reused; m.name {
+	case "host", "method", "path", "query", "header", "client_ip", "remote_ip":
+		reused.onlyReading = true
+		defer func() { reused.onlyReading = false }()
+	case "path_regexp", "header_regexp":
+	default:
+		v.LoadHeaders() // it may read some beyond its needs
+	}
+	return m.alone.MatchWithError(v.Request)
+}
+
 // LoadMatchers provisions Caddy's matchers and ours. Those of other plugins
 // are only decoded, and never match or fail to.
 func (l *Loader) LoadMatchers(ctx caddy.Context, raw caddyhttp.RawMatcherSets) (Matchers, error) {
@@ -186,7 +199,7 @@ sets:
 		for i := range set {
 			why := v.Lacks(set[i].needs...)
 			if why == "" {
-				matches, err := set[i].alone.MatchWithError(v.Request)
+				matches, err := set[i].match(v)
 				if err != nil {
 					why = "the " + set[i].name + " matcher failed"
 				} else if !matches {

@@ -185,6 +185,7 @@ func (v *Visit) logLacks(need Need) string {
 
 func (v *Visit) lacksHeader(need Need) string {
 	name := need.text
+	v.loadHeader(name)
 	switch logged, copied := v.copied[name]; {
 	case copied && !logged:
 		return fmt.Sprintf("forward_auth sets the %s header, and the log lacks it: add `log_append %[1]s {header.%[1]s}` to the site", name)

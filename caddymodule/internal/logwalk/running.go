@@ -71,7 +71,7 @@ func (r Running) Walk(d Description) (way Way, err error) {
 // prepare gives its routes to each server that could be the one.
 func serverFor(all []*server, record *accesslog.Record, way *Way, prepare func(*server)) (*server, error) {
 	port := portOf(record)
-	listening := slices.DeleteFunc(slices.Clone(all), func(s *server) bool { return !s.listensOn(port) })
+	listening := listeningOn(all, port)
 	candidates := listening
 	if len(listening) == 0 {
 		candidates = all

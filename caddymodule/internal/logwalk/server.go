@@ -1,16 +1,11 @@
 package logwalk
 
 import (
-	"cmp"
 	"crypto/sha256"
-	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"maps"
-	"net"
-	"net/http"
 	"net/netip"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,8 +13,6 @@ import (
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/tidwall/gjson"
-
-	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
 )
 
 // server is an HTTP server that listens nowhere.
@@ -34,6 +27,9 @@ type server struct {
 	// wrappers and of each outermost route.
 	wrapperConfig fingerprint
 	routeConfigs  []fingerprint
+
+	reused *reusedRequest
+	ways   map[string]hostWay
 }
 
 func (l *Loader) server(ctx caddy.Context, config *caddyhttp.Server) (*server, error) {
@@ -162,56 +158,47 @@ func (r *route) claimTo(v *Visit) (best claim) {
 	return best
 }
 
-func (s *server) claimTo(v *Visit) (best claim) {
+// mostHosts bounds what is remembered of hosts, since clients choose them.
+const mostHosts = 4096
+
+// hostWay is what a server has for one host.
+type hostWay struct {
+	claim claim
+	// routes leaves out those of other hosts.
+	routes []route
+}
+
+// wayFor spares each request a pass over hundreds of sites.
+func (s *server) wayFor(v *Visit) hostWay {
+	way, known := s.ways[v.Record.Host]
+	if known && v.Record.HasHost {
+		return way
+	}
+	way, lasts := hostWay{}, v.Record.HasHost
 	for i := range s.routes {
-		if best = max(best, s.routes[i].claimTo(v)); best == namesHost {
-			break
+		for hosts := range s.routes[i].hostMatchers {
+			// A placeholder may differ from one request to the next.
+			if hosts != nil && slices.ContainsFunc(*hosts, func(host string) bool { return strings.Contains(host, "{") }) {
+				lasts = false
+				v.LoadHeaders()
+			}
+		}
+		claim := s.routes[i].claimTo(v)
+		if way.claim = max(way.claim, claim); claim != noClaim || !lasts {
+			way.routes = append(way.routes, s.routes[i])
 		}
 	}
-	return best
-}
-
-// newVisit rebuilds a request as the server would pass it to its routes.
-func (s *server) newVisit(record *accesslog.Record) *Visit {
-	return s.visitWith(record, record.Header())
-}
-
-func (s *server) visitWith(record *accesslog.Record, header http.Header) *Visit {
-	v := &Visit{Record: record}
-	r := &http.Request{
-		Method: record.Method, Host: record.Host, RequestURI: record.URI, Proto: record.Proto, Header: header, Body: http.NoBody,
-		RemoteAddr: net.JoinHostPort(record.Peer, cmp.Or(record.PeerPort, "0")),
+	if len(s.ways) == mostHosts || s.ways == nil {
+		s.ways = map[string]hostWay{}
 	}
-	r.ProtoMajor, r.ProtoMinor, _ = http.ParseHTTPVersion(record.Proto)
-	if record.TLS {
-		r.TLS = &tls.ConnectionState{HandshakeComplete: true, ServerName: record.ServerName}
+	if lasts && len(v.Record.Host) <= 300 {
+		s.ways[strings.Clone(v.Record.Host)] = way
 	}
-	var err error
-	if r.URL, err = url.ParseRequestURI(record.URI); err != nil {
-		r.URL, v.uriUnknown = &url.URL{}, "the log has no valid URI for the request"
-	}
-	if record.Method == "" {
-		v.methodUnknown = "the log has no method for the request"
-	}
-	// Caddy logs these headers, and then drops them unless it expects some.
-	if len(s.config.ExpectedUnderscoreHeaders)+len(s.config.ExpectedDotHeaders) == 0 {
-		maps.DeleteFunc(r.Header, func(name string, _ []string) bool { return strings.ContainsAny(name, "_.") })
-	}
-
-	v.Request = caddyhttp.PrepareRequest(r, caddy.NewReplacer(), nil, s.config)
-	from, _ := netip.ParseAddr(record.Peer)
-	trusted := record.Client != record.Peer || slices.ContainsFunc(s.proxies, func(network netip.Prefix) bool { return network.Contains(from) })
-	caddyhttp.SetVar(v.Request.Context(), caddyhttp.ClientIPVarKey, record.Client)
-	caddyhttp.SetVar(v.Request.Context(), caddyhttp.TrustedProxyVarKey, trusted)
-	return v
-}
-
-func (v *Visit) replacer() *caddy.Replacer {
-	return v.Request.Context().Value(caddy.ReplacerCtxKey).(*caddy.Replacer)
+	return way
 }
 
 func (s *server) serve(v *Visit, whyUnknown string) {
 	if !v.take(s.wrappers, whyUnknown) {
-		v.walk(s.routes, whyUnknown)
+		v.walk(s.wayFor(v).routes, whyUnknown)
 	}
 }

@@ -21,8 +21,13 @@ type Checkpoint func(v *Visit, whyUnknown string) (refused bool)
 // Visit is one request on its way through the routes.
 type Visit struct {
 	Record *accesslog.Record
-	// Request is rebuilt from Record, and has the context that Caddy gives one.
+	// Request is rebuilt from Record, and has the context that Caddy gives one. A logged
+	// header is in it once [Visit.Lacks] has been asked about that header.
 	Request *http.Request
+
+	server *server
+	// loadedHeader is the one logged header that Request has so far, or anyHeader for all.
+	loadedHeader string
 
 	// Each of these is a reason, or "" while the thing is known.
 	methodUnknown, uriUnknown string

@@ -11,10 +11,12 @@ function withBlock({ kind, name, inline, matcher }, lines) {
   return [[kind, inline ? matcher : name, "{"].filter(Boolean).join(" "), ...lines.map((line) => `\t${line}`), "}"];
 }
 
-// Each limiter of a shorthand is named after the option that sets its rate.
+// Each limiter of a shorthand is named after the option that sets its rate, but for these.
+const optionOf = (role) => ({ probe: "probes", scan: "missing" })[role] ?? role;
+
 const forShorthand = ({ name, effective, configured }) => [
   effective.mode !== configured.mode && `mode ${effective.mode}`,
-  effective.rate !== configured.rate && `${name.split("@")[0]} ${effective.rate}`,
+  effective.rate !== configured.rate && `${optionOf(name.split("@")[0])} ${effective.rate}`,
 ].filter(Boolean);
 
 function instruction({ kind, origin, shorthand, one_line: oneLine }) {
