@@ -473,16 +473,18 @@ func TestOfflineReplayKeepsNothingOfOneRequestForTheNext(t *testing.T) {
 	t.Parallel()
 	c := ct.New(t).WriteFile("Caddyfile", `a.test {
 		@user path_regexp user ^/users/(\w+)
-		rewrite @user /moved
-		rate_limit 1/d {
-			name captured
-			key {re.user.1}
-			missing_key exempt
-		}
-		rate_limit 1/d {
-			name original
-			key {http.request.orig_uri.path} header:X-One header:X-Two header:X-Three
-			missing_key exempt
+		route {
+			rewrite @user /moved
+			rate_limit 1/d {
+				name captured
+				key {re.user.1}
+				missing_key exempt
+			}
+			rate_limit 1/d {
+				name original
+				key {http.request.orig_uri.path} header:X-One header:X-Two header:X-Three
+				missing_key exempt
+			}
 		}
 		@marked header X-Guard-Rate-Limited *
 		ip_acl @marked deny all {
