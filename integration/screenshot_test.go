@@ -68,7 +68,7 @@ func TestTakeAScreenshot(t *testing.T) {
 	b.explainAt("203.0.113.7", "")
 	b.see("#explanation", "is refused by api")
 	b.eval(`() => { document.activeElement.blur(); scrollTo(0, 0); }`)
-	picture, err := b.page.Screenshot(false, &proto.PageCaptureScreenshot{Format: proto.PageCaptureScreenshotFormatWebp, Quality: new(80)})
+	picture, err := b.page.Screenshot(false, &proto.PageCaptureScreenshot{Format: proto.PageCaptureScreenshotFormatWebp, Quality: new(75)})
 	b.must(err)
 	b.must(os.WriteFile(*screenshot, picture, 0o644))
 }
