@@ -40,6 +40,11 @@ func (e *Engine) savedCounts() (all persist.Tables) {
 // keepCounts resizes the tables that this config has taken over. Until ctx ends, it then
 // saves the counts that persist, and clears away those of removed limiters.
 func (e *Engine) keepCounts(ctx context.Context, counts persist.Tables) {
+	for _, p := range e.Policies() {
+		if p.limiter != nil {
+			p.limiter.Start()
+		}
+	}
 	if e.storage != nil {
 		cleaning := pool.Zero[throttle.Throttle](e.leases, "counts cleaner", "")
 		e.running.Go(func() { counts.Clean(ctx, e.storage, cleaning, e.host.Log) })

@@ -164,7 +164,7 @@ func (b *Buckets) Debtors() (keys []Key) {
 	return keys
 }
 
-// NoteUse is for a limiter that asks its store about new events.
+// NoteUse is for a limiter that starts, or asks its store about a new event.
 func (l *Limiter) NoteUse() {
 	if l.Buckets.user.Load() == nil || l.Superseded() {
 		l.Buckets.user.Store(l)

@@ -45,6 +45,16 @@ func (l *Limiter) openSaved() {
 	}
 }
 
+// Start has an earlier config's calls settle with this limiter's store. If the load yet
+// fails, that config's next request takes this back.
+func (l *Limiter) Start() {
+	for _, core := range l.tables() {
+		if core.Copies {
+			core.NoteUse()
+		}
+	}
+}
+
 // Saved returns the limiter's tables that are kept in storage.
 func (l *Limiter) Saved() persist.Tables { return l.saved }
 

@@ -179,7 +179,6 @@ func (s *Store) Keeper(l *limit.Limiter) *Keeper { return &Keeper{store: s, limi
 // lost some. It returns at once. whole means that no saved counts are still to be restored.
 func (k *Keeper) Tend(whole bool) {
 	s := k.store
-	k.limiter.NoteUse()
 	if s.connection.Load() == nil || !k.working.TryLock() {
 		return
 	}
