@@ -39,7 +39,6 @@ func (h *LoadShed) Provision(ctx caddy.Context) error {
 
 // ServeHTTP implements [caddyhttp.MiddlewareHandler].
 func (h *LoadShed) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	describe.DropForgedMarks(r)
 	gate := h.gateFor(r)
 	if gate == nil {
 		return next.ServeHTTP(w, r)
@@ -156,9 +155,8 @@ func (f *flight) WriteHeader(status int) {
 
 // FirstByte frees the place, so that a stream, a download or a WebSocket takes none.
 func (f *flight) FirstByte(status int) {
-	// Neither of these says how the upstream is.
-	if status == statusClientLeft || respond.WasRefused(f.request) {
-		status = 0
+	if status == statusClientLeft {
+		status = 0 // it is the proxy's, and says nothing of the upstream
 	}
 	hungUp := f.request.Context().Err() != nil || f.stay.IsAlone() || f.upload != nil && f.upload.broken.Load()
 	// Caddy's proxy adds Via to every answer but an upgrade.

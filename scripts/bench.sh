@@ -16,7 +16,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 . ./scripts/tools.sh
 
-suites=(chain challenge pages wrk overload drop lists geo limiter store bans replay)
+suites=(chain challenge pages wrk overload load_shed drop lists geo limiter store bans replay)
 rounds=${GUARD_ROUNDS:-7}
 results=bin/bench
 mkdir -p "$results"
@@ -36,6 +36,7 @@ measure() {
 	challenge) own_rounds integration/load Challenge -benchtime 1x -cpu 1 ;;
 	pages) own_rounds integration/load Pages -benchtime 1x ;;
 	wrk) own_rounds integration/load EndToEnd -benchtime 1x ;;
+	load_shed) own_rounds integration/load IdleLoadShed -benchtime 1x -cpu 1 ;;
 	overload) once integration/load Overload -benchtime 1x ;;
 	drop) own_rounds integration/load 'DropBanned|NFTables' -benchtime 1x ;;
 	lists) in_rounds engine/internal/ipacl 'ListLookup|ListLoad' -benchtime 300ms ;;

@@ -56,14 +56,6 @@ func BenchmarkChain(b *testing.B) {
 	vars
 	vars
 	respond ok
-}
-:$PORT_SHED {
-	load_shed
-	respond ok
-}
-:$PORT_ONE {
-	vars
-	respond ok
 }`)
 	roomy, spent := servers[c.Address("PORT_ROOMY")], servers[c.Address("PORT_SPENT")]
 	for _, server := range []http.Handler{roomy, spent} {
@@ -73,11 +65,23 @@ func BenchmarkChain(b *testing.B) {
 	interleave(b, 50, []*chainCase{
 		{name: "impl=bare", server: servers[c.Address("PORT")], clients: w.unlisted, status: http.StatusOK},
 		{name: "impl=noop", server: servers[c.Address("PORT_NOOP")], clients: w.unlisted, status: http.StatusOK},
-		{name: "impl=one_noop", server: servers[c.Address("PORT_ONE")], clients: w.unlisted, status: http.StatusOK},
-		{name: "impl=load_shed", server: servers[c.Address("PORT_SHED")], clients: w.unlisted, status: http.StatusOK},
 		{name: "impl=allow", server: roomy, clients: w.unlisted, status: http.StatusOK},
 		{name: "impl=list", server: roomy, clients: w.listed, status: http.StatusForbidden},
 		{name: "impl=limit", server: spent, clients: w.unlisted, status: http.StatusTooManyRequests},
+	})
+}
+
+// BenchmarkIdleLoadShed measures a load_shed whose upstream keeps up, beside one handler that does nothing.
+func BenchmarkIdleLoadShed(b *testing.B) {
+	c := ct.New(b)
+	servers := provision(b, c, ct.Site("", "load_shed")+":$PORT_NOOP {\nvars\nrespond ok\n}\n")
+	clients := make([]string, 10_000)
+	for i := range clients {
+		clients[i] = nthClient(i)
+	}
+	interleave(b, 50, []*chainCase{
+		{name: "impl=noop", server: servers[c.Address("PORT_NOOP")], clients: clients, status: http.StatusOK},
+		{name: "impl=load_shed", server: servers[c.Address("PORT")], clients: clients, status: http.StatusOK},
 	})
 }
 

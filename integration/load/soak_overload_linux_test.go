@@ -85,6 +85,9 @@ func TestSoakOverloadByHangingUp(t *testing.T) {
 func TestSoakOverloadAgainAndAgain(t *testing.T) {
 	const lasting, warmRounds, heapSlack = 8 * time.Second, 2, 3
 	c, app := startShedding(t, 8)
+	// The proxy's idle connections would count as growth.
+	config := inFront("load_shed", "reverse_proxy "+app.address+" {\ntransport http {\nkeepalive 1s\n}\n}")
+	c.Reload(config)
 	sendStreams(c.Address("PORT"), time.Now(), &stream{to: lasting, rate: 40, client: fortyVisitors})
 	var warm vitals
 	for round := 1; round <= max(int(10*soak(t)), warmRounds+1); round++ {
@@ -94,7 +97,7 @@ func TestSoakOverloadAgainAndAgain(t *testing.T) {
 			sendStreams(c.Address("PORT"), time.Now(), visitors, &stream{to: lasting, rate: 760, client: newAddresses})
 		})
 		time.Sleep(lasting / 2)
-		c.Reload(inFront("load_shed", "reverse_proxy "+app.address))
+		c.Reload(config)
 		flooding.Wait()
 		wantServed(t, "visitors", visitors.since(0), 0.95, visitorPatience)
 		c.WantLogs(round, "load shedding has ended")
@@ -104,8 +107,6 @@ func TestSoakOverloadAgainAndAgain(t *testing.T) {
 		if t.Logf("round %d: %v", round, now); round <= warmRounds {
 			warm = now
 		}
-		// The proxy keeps up to 32 idle connections, with two goroutines each.
-		now.goroutines, now.descriptors = now.goroutines-64, now.descriptors-32
 		wantNoGrowth(t, warm, now, heapSlack)
 	}
 }
