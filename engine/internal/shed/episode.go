@@ -30,6 +30,8 @@ type episode struct {
 	began, onset int64
 	// pile is the load at the alarm, less what has lingered since.
 	pile int
+	// workedOff is the expected cost of the requests in that pile that have been answered late since.
+	workedOff int64
 	// usual is the traffic before that, and passed how many requests have passed as such.
 	usual, passed pace
 	// slow is the slower answers' time on the route that raised the alarm.
@@ -244,14 +246,18 @@ func (s *Shedder) learnInEpisode(r *Request, answer Answer, heard hearing, took,
 		e.overtakenUpTo = max(e.overtakenUpTo, r.began)
 	}
 	if r.began < e.began {
+		if heard == late {
+			e.workedOff += r.yardstick.cost()
+		}
 		return 0
 	}
 	if r.rank == heavy && !r.checks {
 		e.capacity.costly.hear(took)
 	}
 	if e.capacity.stage == doubting {
-		// A quick answer from under the whole pile shows that the pile is no queue.
-		if heard == quick && telling && min(r.load, s.flight.load()) >= max(e.pile*3/4, smallPile) {
+		// A quick answer from under the whole pile shows that the pile is no queue, unless the upstream is
+		// busy with it. Node.js, for one, serves its open connections before those that it has yet to accept.
+		if heard == quick && telling && 4*e.workedOff <= now-e.began && min(r.load, s.flight.load()) >= max(e.pile*3/4, smallPile) {
 			s.alarm.bands[e.capacity.accused].borne = float64(r.load)
 			s.endEpisode(now)
 		}

@@ -24,9 +24,11 @@ type world struct {
 	now      int64
 	events   agenda[func()]
 	upstream *upstream
-	wait     time.Duration
-	waiters  map[*Request]*call
-	changes  []Change
+	// loop, if set, takes the place of upstream.
+	loop    *eventLoop
+	wait    time.Duration
+	waiters map[*Request]*call
+	changes []Change
 	// mostWaiting and mostAccounts are peaks.
 	mostWaiting, mostAccounts int
 }
@@ -265,6 +267,8 @@ func (w *world) forward(c *call) {
 		w.after(c.crowd.upload(), func() { w.obey(c, w.uploaded(&c.Request, w.now)) })
 	case c.crowd.aside:
 		w.after(c.work, func() { w.answer(c) })
+	case w.loop != nil:
+		w.loop.take(c)
 	default:
 		w.upstream.change(func() { w.upstream.queue = append(w.upstream.queue, c) })
 	}
