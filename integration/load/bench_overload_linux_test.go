@@ -30,7 +30,9 @@ type defence struct {
 
 func caddyWith(directives string) func(testing.TB, string) string {
 	return func(t testing.TB, upstream string) string {
-		return startInFront(t, directives, "reverse_proxy "+upstream).Address("PORT")
+		c := startInFront(t, directives, "reverse_proxy "+upstream)
+		c.ExpectError("dial tcp") // an upstream that is swamped stops accepting
+		return c.Address("PORT")
 	}
 }
 

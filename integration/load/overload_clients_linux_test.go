@@ -106,7 +106,7 @@ func (s *stream) send(transport *http.Transport, address, client string) (status
 
 // outcome is what became of some requests.
 type outcome struct {
-	sent, refused int
+	sent, answered, refused int
 	// served is the part that got 200 in time, and p95 is of those.
 	served float64
 	p95    time.Duration
@@ -130,6 +130,7 @@ func (s *stream) since(from time.Duration) (o outcome) {
 			o.refused++
 		}
 	}
+	o.answered = len(times)
 	if len(times) > 0 {
 		slices.Sort(times)
 		o.served, o.p95 = float64(len(times))/float64(o.sent), times[len(times)*95/100]

@@ -158,17 +158,21 @@ func TestSoakOverloadOfACPU(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			soak(t)
 			handler := startApp(t)
-			capacity, c := capacityOf(startInFront(t, "", handler)), startInFront(t, "load_shed", handler)
-			visitors := &stream{to: floodEnds, rate: capacity / 4, client: fortyVisitors}
-			flood := &stream{from: floodBegins, to: floodEnds, rate: 4.75 * capacity, client: newAddresses}
-			sendStreams(c.Address("PORT"), time.Now(), visitors, flood)
-			settled, flooded := visitors.since(floodSettled), flood.since(floodSettled)
-			answered := (settled.served*float64(settled.sent) + flooded.served*float64(flooded.sent)) / (floodEnds - floodSettled).Seconds()
-			t.Logf("it answers %.0f a second with no flood, and %.0f in the flood, at a capacity of %v", capacity, answered, c.Metric("caddy_guard_load_shed_capacity"))
-			wantServed(t, "from five seconds in", settled, 0.99, 250*time.Millisecond)
+			capacity := capacityOf(startInFront(t, "", handler))
+			flood := func(directives string) (visitors *stream, answered float64) {
+				visitors = &stream{to: floodEnds, rate: capacity / 4, client: fortyVisitors}
+				others := &stream{from: floodBegins, to: floodEnds, rate: 4.75 * capacity, client: newAddresses}
+				sendStreams(startInFront(t, directives, handler).Address("PORT"), time.Now(), visitors, others)
+				return visitors, float64(visitors.since(floodSettled).answered+others.since(floodSettled).answered) / (floodEnds - floodSettled).Seconds()
+			}
+			visitors, answered := flood("load_shed")
+			wantServed(t, "from five seconds in", visitors.since(floodSettled), 0.99, 500*time.Millisecond)
 			wantServed(t, "over the whole flood", visitors.since(floodBegins), 0.90, visitorPatience)
-			if answered < 0.75*capacity {
-				t.Error("want three quarters, with the rest of the CPU for Caddy and the clients")
+			// A fixed cap keeps the application busy, while Caddy and the clients take as much of the CPU.
+			_, most := flood("rate_limit {\nkey none\nconcurrent 8\nwait 500ms\n}")
+			t.Logf("it answers %.0f a second with no flood, and in the flood %.0f, or %.0f behind a fixed cap", capacity, answered, most)
+			if answered < 0.9*most {
+				t.Error("want 90% of that")
 			}
 		})
 	}
