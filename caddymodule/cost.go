@@ -107,7 +107,7 @@ func (w *costWatcher) settle(i int, ended bool) {
 }
 
 func (w *costWatcher) Write(data []byte) (int, error) {
-	w.observe(http.StatusOK)
+	w.Tell(http.StatusOK)
 	if w.frames != nil {
 		return w.relay(w.ResponseWriter, data)
 	}

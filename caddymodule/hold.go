@@ -2,7 +2,6 @@ package caddymodule
 
 import (
 	"errors"
-	"io"
 	"net/http"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -30,10 +29,8 @@ func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler
 	if !hold.AwaitsStatus() && quota == nil && sources == nil {
 		return next.ServeHTTP(w, r)
 	}
-	watcher := &statusWatcher{
-		ResponseWriterWrapper: caddyhttp.ResponseWriterWrapper{ResponseWriter: w},
-		request:               r, credentials: credentialsOf(r), hold: hold, quota: quota, charge: charge,
-	}
+	watcher := &statusWatcher{request: r, credentials: credentialsOf(r), hold: hold, quota: quota, charge: charge}
+	watcher.Writer = firstbyte.NewWriter(w, watcher)
 	if sources != nil {
 		return serveMetered(watcher, sources, next)
 	}
@@ -45,7 +42,7 @@ func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler
 // end follows the handler, which may have written no status.
 func (w *statusWatcher) end(err error) {
 	w.returnedError = err != nil
-	w.observe(statusOf(err))
+	w.Tell(statusOf(err))
 }
 
 // statusOf is the status that Caddy will send for a handler that wrote none.
@@ -63,24 +60,20 @@ func statusOf(err error) int {
 // has set its own headers, no interim response can clear ours, and the client
 // cannot yet have sent its next request.
 type statusWatcher struct {
-	caddyhttp.ResponseWriterWrapper
+	firstbyte.Writer
 	request     *http.Request
 	credentials credentials
 	hold        *engine.Hold
 	quota       respond.QuotaFields
 	charge      *describe.Charge
-	observed    bool
 	// returnedError means that the status is that of a handler's error.
 	returnedError bool
 	// afterSettling, if set, comes between settling the status and showing the quota.
 	afterSettling func(status int)
 }
 
-func (w *statusWatcher) observe(status int) {
-	if w.observed {
-		return
-	}
-	w.observed = true
+// FirstByte implements [firstbyte.Listener].
+func (w *statusWatcher) FirstByte(status int) {
 	switch {
 	case respond.WasRefused(w.request), w.credentials.onlyAsks(status, w.Header()["Www-Authenticate"], w.returnedError):
 		w.hold.Settle(uncountedStatus, engine.Now())
@@ -95,27 +88,4 @@ func (w *statusWatcher) observe(status int) {
 	w.charge.Settle(w.request, w.hold)
 	w.quota.Update(w.hold)
 	w.quota.AddTo(w.Header())
-}
-
-func (w *statusWatcher) WriteHeader(status int) {
-	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
-		w.observe(status)
-	}
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *statusWatcher) Write(data []byte) (int, error) {
-	w.observe(http.StatusOK)
-	return w.ResponseWriter.Write(data)
-}
-
-func (w *statusWatcher) ReadFrom(source io.Reader) (int64, error) {
-	w.observe(http.StatusOK)
-	return w.ResponseWriterWrapper.ReadFrom(source)
-}
-
-// FlushError is what [http.ResponseController] calls to flush.
-func (w *statusWatcher) FlushError() error {
-	w.observe(http.StatusOK)
-	return http.NewResponseController(w.ResponseWriter).Flush()
 }
