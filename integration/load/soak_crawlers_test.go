@@ -11,6 +11,15 @@ import (
 	"github.com/caddyguard/caddy-guard/internal/dnstest"
 )
 
+// nthImpostor is in one of 1,000 IPv4 /16s or, for odd n, of 100 IPv6 /32s.
+func nthImpostor(n int) string {
+	i := n / 2
+	if n%2 == 0 {
+		return fmt.Sprintf("%d.%d.%d.%d", 11+i%1000/250, i%250, i/1000%256, i/256_000)
+	}
+	return fmt.Sprintf("2a01:%x:%x:%x::1", i%100, i/100&0xffff, i/100>>16)
+}
+
 // Every request of the flood claims to be Yandex from a new address. DNS denies those
 // of IPv4, and never answers for those of IPv6. In each stage a real crawler comes from a new network.
 func TestSoakFalseClaims(t *testing.T) {
@@ -26,7 +35,7 @@ func TestSoakFalseClaims(t *testing.T) {
 		for sender := range senders {
 			flood.Go(func() {
 				for n := range perSender {
-					c.Want(http.StatusForbidden, "/", ct.Using(transport), ct.From(nthClient((stage*senders+sender)*perSender+n)), asYandex)
+					c.Want(http.StatusForbidden, "/", ct.Using(transport), ct.From(nthImpostor((stage*senders+sender)*perSender+n)), asYandex)
 				}
 			})
 		}
