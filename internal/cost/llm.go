@@ -30,11 +30,14 @@ const (
 	Lookup
 	// Chore has a body and runs no model, like counting tokens.
 	Chore
+	// Embedding has no output to pay for. Gemini's answer to one may have no usage.
+	Embedding
 )
 
 var (
 	storedObjects = regexp.MustCompile(`/(responses|chat/completions|batches|files|runs|interactions|cachedContents)/[\w-]+(/[\w/-]*)?$`)
 	chores        = regexp.MustCompile(`(/count_tokens|:countTokens|/input_tokens|/moderations|/files|/uploads(/[\w/-]*)?|/cancel)$`)
+	embeddings    = regexp.MustCompile(`(/embeddings|:embedContent|:batchEmbedContents)$`)
 )
 
 // PurposeOf goes by what a client chose. So a [Read] or a [Chore] still pays any tokens that it reports.
@@ -51,6 +54,9 @@ func PurposeOf(r *http.Request) Purpose {
 	case http.MethodPost:
 		if chores.MatchString(r.URL.Path) {
 			return Chore
+		}
+		if embeddings.MatchString(r.URL.Path) {
+			return Embedding
 		}
 	}
 	return Call

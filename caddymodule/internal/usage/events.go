@@ -10,6 +10,9 @@ import (
 // clients hang up on reading it, and have not cut the answer short.
 var lastLines = []string{"data:[DONE]", "event:message_stop", "event:response.completed", "event:response.incomplete", "event:response.failed"}
 
+// failureLines are those by which they mark a stream that has failed on their side.
+var failureLines = []string{"event:error", "event:response.failed"}
+
 // events passes the data of server-sent events to a scanner.
 type events struct {
 	json *scanner
@@ -18,6 +21,7 @@ type events struct {
 	afterCR bool
 	// isLast marks the current event, and ended is set once that is complete.
 	isLast, ended bool
+	failed        bool
 	count         int64
 }
 
@@ -53,6 +57,7 @@ func (e *events) endLine() {
 		return
 	}
 	e.json.endNumber()
-	e.isLast = e.isLast || slices.Contains(lastLines, strings.Replace(string(e.line), ": ", ":", 1))
+	line := strings.Replace(string(e.line), ": ", ":", 1)
+	e.isLast, e.failed = e.isLast || slices.Contains(lastLines, line), e.failed || slices.Contains(failureLines, line)
 	e.line = e.line[:0]
 }

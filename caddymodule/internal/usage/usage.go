@@ -178,10 +178,13 @@ func (m *Meter) Report(header http.Header, x Exchange) cost.Report {
 	if r.Avoidable = !x.Failed && (!r.Whole || streamed || m.problem != ""); r.Avoidable {
 		r.Guess = m.guess(x.RequestBytes)
 	}
-	r.Broken = !r.Whole && !x.Left && m.problem == ""
+	r.Broken = !r.Whole && !x.Left && m.problem == "" || m.events != nil && m.events.failed
 	if m.source.LLM {
 		ranNoModel := x.Failed || x.Purpose == cost.Read && !streamed && (r.Whole || !m.begun) || x.Purpose == cost.Chore && !r.Avoidable
 		r.Free = x.Purpose == cost.Lookup || !r.Found && ranNoModel
+		if x.Purpose == cost.Embedding && !r.Found && !r.Free && !r.Avoidable {
+			r.Cost, r.Found = max(m.guess(x.RequestBytes), 1), true
+		}
 	}
 	return r
 }

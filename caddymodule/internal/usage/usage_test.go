@@ -6,6 +6,7 @@ import (
 	"compress/zlib"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"runtime"
 	"slices"
 	"strings"
@@ -170,5 +171,29 @@ func BenchmarkEvent(b *testing.B) {
 			}
 			m.Report(nil, Exchange{Ended: true})
 		})
+	}
+}
+
+func TestHonestCallsWithoutUsageAreNotPricedAsHangingUp(t *testing.T) {
+	source, _ := cost.Parse([]string{cost.LLMTokens})
+	const embed, stream = "/v1beta/models/m:embedContent", "text/event-stream"
+	for _, c := range []struct {
+		path, contentType, body string
+		want                    cost.Report
+	}{
+		{embed, "application/json", `{"embedding":{"values":[0.5]}}`, cost.Report{Cost: 100, Found: true}},
+		{"/v1/embeddings", "application/json", `{"usage":{"total_tokens":7}}`, cost.Report{Cost: 7, Found: true}},
+		{"/v1/responses", stream, "event: response.failed\ndata: {\"response\":{\"usage\":null}}\n\n", cost.Report{Broken: true}},
+		// Neither a path nor a model's words make a stream cheap.
+		{embed, stream, "data: {\"text\":\"event: error\"}\n\n", cost.Report{}},
+	} {
+		header := http.Header{"Content-Type": {c.contentType}}
+		m := NewMeter(source, header)
+		m.Scan([]byte(c.body))
+		purpose := cost.PurposeOf(httptest.NewRequest(http.MethodPost, c.path, nil))
+		got := m.Report(header, Exchange{Purpose: purpose, Ended: true, RequestBytes: 400})
+		if (cost.Report{Cost: got.Cost, Found: got.Found, Broken: got.Broken, Free: got.Free}) != c.want {
+			t.Errorf("%s with %q: %+v", c.path, c.body, got)
+		}
 	}
 }
