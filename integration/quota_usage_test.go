@@ -107,6 +107,30 @@ func TestUsageIsTheSameFromMemoryAndFromAFleet(t *testing.T) {
 	}
 }
 
+// After an upgrade a store has counts, and no node has their usage.
+func TestUsageOfAKeyTellsWhatOnlyTheStoreHasCounted(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t, redistest.Options{})
+	config := ct.Site(storeAt(redis.URL(), ""), plansOn("monthly", "store default"))
+	earlier := operate(t, config)
+	earlier.call(7, "/monthly", "acme", onPlan("pro"))
+	earlier.Shutdown()
+	for _, log := range redis.Keys("*log:{usage:*}") {
+		redis.Do("DEL", log)
+	}
+	o := operate(t, config)
+	for _, calls := range []int{0, 2} {
+		o.call(calls, "/monthly", "acme", onPlan("pro"))
+		if out := o.run("usage monthly --key acme"); !strings.Contains(out, "has counted 7 more") || strings.Contains(out, "never seen") {
+			t.Errorf("after %d more calls it says\n%s", calls, out)
+		}
+	}
+	o.call(2, "/monthly", "globex")
+	if out := o.run("usage monthly --key globex"); strings.Contains(out, "Note") {
+		t.Errorf("of a new customer it says\n%s", out)
+	}
+}
+
 func TestUsageKeepsEarlierPeriodsAndPages(t *testing.T) {
 	t.Parallel()
 	config := ct.Site("", limitOn("brief", "100/3s", "algorithm fixed_window", "key header:X-Customer-Id")+plansOn("monthly")+limitOn("rolling", "5/m"))

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"net/http"
@@ -8,6 +9,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -168,23 +170,45 @@ func TestStorageThatHangsHoldsUpAStartAndAReloadOnce(t *testing.T) {
 	limitWantLeft(t, o.Start(config), 9, "/month")
 }
 
-// The files are as package persist describes them, and as large as they get before they are compacted.
+// savedUsage returns the folder of a limiter's usage, and what a process has
+// written there before and after the key of its only client, who made one call.
+func savedUsage(t *testing.T, c *ct.Caddy, client netip.Addr) (folder string, heading, afterKey []byte) {
+	files, _ := filepath.Glob(c.Path("data/caddy/guard/usage/*/*.usage"))
+	if len(files) == 0 {
+		t.Fatal("no usage was saved")
+	}
+	file, _ := os.ReadFile(files[0])
+	batch, err := zstd.DecodeTo(nil, bytes.TrimPrefix(file, []byte(usageFileStart)))
+	_, lengthBytes := binary.Varint(batch)
+	key := client.As16()
+	before, afterKey, found := bytes.Cut(batch[lengthBytes:], key[:])
+	if err != nil || !found {
+		t.Fatalf("the saved usage is %q: %v", batch, err)
+	}
+	return filepath.Dir(files[0]), before[:len(before)-1], afterKey
+}
+
+const usageFileStart = "caddy-guard usage 1\n"
+
+// The files are as the packages persist and billing describe them, with half as many records again as keys.
 func TestARestartWithAMillionKeysTakesLittleMoreMemoryThanTheyDo(t *testing.T) {
 	if testing.Short() {
 		t.Skip("it measures a process that reads a million keys")
 	}
 	t.Parallel()
 	const keys, perFile = 1_000_000, 4000
-	config := ct.Site("", limitOn("month", "20/month", "max_keys 1000001"))
-	c := ct.Start(t, config)
-	c.Want(200, "/month")
+	config := ct.Site("", limitOn("month", "20/month", "max_keys 1000001", "label client_ip"))
+	c, pioneer := ct.Start(t, config), netip.MustParseAddr("198.51.100.1")
+	c.Want(200, "/month", ct.From(pioneer.String()))
 	empty := residentMiB(t, c, "VmRSS")
 	c.Shutdown()
 	folders, _ := filepath.Glob(c.Path("data/caddy/guard/counts/*"))
+	usageFolder, heading, afterKey := savedUsage(t, c, pioneer)
 	addressOf := func(n int) netip.Addr { return netip.AddrFrom4([4]byte{11, byte(n >> 16), byte(n >> 8), byte(n)}) }
 	now := time.Now().UnixMicro()
 	for first := 0; first < keys*3/2; first += perFile {
 		var records []byte
+		usage := slices.Clone(heading)
 		for n := first; n < first+perFile; n++ {
 			const fixedWindow, writer, spent, window = 4, 1 << 33, 7, int64(40 * 24 * time.Hour / time.Microsecond)
 			key := addressOf(n % keys).As16()
@@ -193,6 +217,13 @@ func TestARestartWithAMillionKeysTakesLittleMoreMemoryThanTheyDo(t *testing.T) {
 				record = binary.AppendVarint(record, number)
 			}
 			records = append(binary.AppendVarint(records, int64(len(record))), record...)
+			// A row follows its length, and ends with what was used.
+			usage = append(append(append(usage, byte(len(key)+len(afterKey))), key[:]...), afterKey...)
+			usage[len(usage)-1] = byte(spent * (1 + n/keys))
+		}
+		usage = zstd.EncodeTo([]byte(usageFileStart), append(binary.AppendVarint(nil, int64(len(usage))), usage...))
+		if err := os.WriteFile(filepath.Join(usageFolder, fmt.Sprint(first, ".usage")), usage, 0o600); err != nil {
+			t.Fatal(err)
 		}
 		if err := os.WriteFile(filepath.Join(folders[0], fmt.Sprint(first, ".counts")), zstd.EncodeTo([]byte("caddy-guard counts 2\n"), records), 0o600); err != nil {
 			t.Fatal(err)
@@ -202,12 +233,16 @@ func TestARestartWithAMillionKeysTakesLittleMoreMemoryThanTheyDo(t *testing.T) {
 	began := time.Now()
 	c.Start(config)
 	ct.Eventually(t, "every key", func() bool { return c.Metric("caddy_guard_rate_limit_keys") == keys+1 })
+	ct.Eventually(t, "every key's usage", func() bool {
+		page := c.Admin("/guard/usage?policy=month&limit=1").Body
+		return strings.Contains(page, fmt.Sprintf(`"total":%d,`, keys+1)) && strings.Contains(page, `"used":14,`)
+	})
 	took, peak := time.Since(began), residentMiB(t, c, "VmHWM")
 	limitWantLeft(t, c, 6, "/month", ct.From(addressOf(0).String()))
 	limitWantLeft(t, c, 13, "/month", ct.From(addressOf(keys-1).String()))
 	c.Admin("/debug/pprof/heap?gc=1")
 	steady := empty + int(c.Metric("go_memstats_heap_alloc_bytes"))>>20
-	if t.Logf("the start took %s and %d MiB at most, and %d MiB are in use after it", took, peak, steady); peak > steady+150 {
+	if t.Logf("the start and a listing took %s and %d MiB at most, and %d MiB are in use after it", took, peak, steady); peak > steady+150 {
 		t.Error("that is over 150 MiB more")
 	}
 }

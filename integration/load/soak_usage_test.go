@@ -5,6 +5,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +25,7 @@ func TestSoakUsageExport(t *testing.T) {
 			}
 			config := ct.Site(definitions, "rate_limit monthly")
 			c := ct.Start(t, config)
+			empty := residentMiB(t, c, "VmRSS")
 			callOnceEach(t, c, keys)
 			t.Logf("with %d keys: %v", keys, vitalsOf(t, c))
 
@@ -44,10 +46,27 @@ func TestSoakUsageExport(t *testing.T) {
 			ct.Eventually(t, "all usage after a restart", func() bool {
 				return strings.Contains(c.Admin("/guard/usage?policy=monthly&limit=1").Body, fmt.Sprintf(`"total":%d,`, keys+1))
 			})
-			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", c.PID()))
-			t.Logf("after a restart and a listing: %s", regexp.MustCompile(`VmHWM.*`).Find(status))
+			exported, _, err := c.Run("guard", "usage", "monthly", "--csv")
+			must(t, err)
+			if once := strings.Count(exported, ",1,1000000000,"); once != keys {
+				t.Errorf("after a restart %d keys have one call", once)
+			}
+			peak := residentMiB(t, c, "VmHWM")
+			c.Admin("/debug/pprof/heap?gc=1")
+			steady := empty + int(c.Metric("go_memstats_heap_alloc_bytes"))>>20
+			t.Logf("a restart and an export took %d MiB at most, and %d MiB are in use after them", peak, steady)
+			if peak > min(steady+150, 512) {
+				t.Error("that is over 150 MiB more, or over 512 MiB")
+			}
 		})
 	}
+}
+
+func residentMiB(t *testing.T, c *ct.Caddy, field string) int {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", c.PID()))
+	must(t, err)
+	kibibytes, _ := strconv.Atoi(regexp.MustCompile(field + `:\s*(\d+)`).FindStringSubmatch(string(status))[1])
+	return kibibytes >> 10
 }
 
 // callOnceEach uses many connections, since each of a store's answers takes a round trip.

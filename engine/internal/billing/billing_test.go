@@ -1,9 +1,11 @@
 package billing
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -75,6 +77,71 @@ func TestFourPeriodsAreKeptAndListedMostFirst(t *testing.T) {
 	}
 	if want := "06:53 06:52 06:51 05:43 05:42 05:41 04:33 04:32 04:31 03:23 03:22 03:21"; strings.Join(got, " ") != want {
 		t.Errorf("got %v, want %s", got, want)
+	}
+}
+
+func TestPagesInAnyOrderAreThoseOfOneSortedList(t *testing.T) {
+	b, period, random := New("", 5000), thisMonth(), rand.New(rand.NewPCG(1, 0))
+	for range 3000 {
+		b.Jot(Note{Period: period, Key: limit.Key{Hi: random.Uint64()}, Cost: 1 + random.Int64N(20)})
+	}
+	used := usedIn(b)
+	for _, f := range []Filter{{}, {Matches: func(k limit.Key, _ Terms) bool { return k.Hi%3 == 0 }}} {
+		want := slices.SortedFunc(maps.Keys(used), func(x, y limit.Key) int { return cmp.Or(cmp.Compare(used[y], used[x]), cmp.Compare(x.Hi, y.Hi)) })
+		want = slices.DeleteFunc(want, func(k limit.Key) bool { return f.Matches != nil && !f.Matches(k, Terms{}) })
+		list := b.List(f)
+		if list.Page(0, 10); list.Len() != len(want) || cap(list.stretch) > 40 {
+			t.Errorf("it has %d of %d lines, and holds %d for a page of 10", list.Len(), len(want), cap(list.stretch))
+		}
+		for from, turn := 0, 0; turn < 300; turn++ {
+			most := 1 + random.IntN(60)
+			var got []limit.Key
+			for _, line := range list.Page(from, most) {
+				got = append(got, line.Key)
+			}
+			if !slices.Equal(got, want[min(from, len(want)):min(from+most, len(want))]) {
+				t.Fatalf("the %d lines from %d are %v", most, from, got)
+			}
+			from += most
+			if random.IntN(20) == 0 {
+				from = random.IntN(len(want))
+			}
+		}
+	}
+}
+
+func TestEarlierCountsAreAdoptedHoweverLateTheyAreRead(t *testing.T) {
+	customer, counts := limit.Key{Hi: 1}, map[limit.Key]int64{}
+	k := Kept{
+		Book: New("quota", 10), At: &durable.Place{Storage: durable.Open(storagetest.New(storagetest.Plain)), Log: quiet},
+		Counted:        func() (*Period, iter.Seq2[limit.Key, int64]) { return thisMonth(), maps.All(counts) },
+		CountsRestored: func() bool { return len(counts) > 0 },
+	}
+	k.Jot(Note{Period: thisMonth(), Key: customer, Cost: 2})
+	if k.CatchUp(t.Context()) == nil {
+		t.Error("a list without the counts passes for whole")
+	}
+	Books{k}.Flush()
+	counts[customer] = 10
+	if problems, used := k.CatchUp(t.Context()), usedIn(k.Book)[customer]; problems != nil || used != 10 {
+		t.Errorf("it has used %d: %v", used, problems)
+	}
+}
+
+func TestAListIsNotWholeWhileTheStoreIsFull(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t, redistest.Options{})
+	log := openLog(t, server, "quota")
+	serving, asked := Kept{Book: New("", 10), Fleet: log}, Kept{Book: New("", 10), Fleet: log}
+	asked.CatchUp(t.Context()) // it connects while there is room
+	serving.Jot(Note{Period: thisMonth(), Cost: 3})
+	for _, maxMemory := range []string{"1", "0"} {
+		server.Do("CONFIG", "SET", "maxmemory", maxMemory)
+		Books{serving}.Flush()
+		problems, full := asked.CatchUp(t.Context()), maxMemory == "1"
+		if used := usedIn(asked.Book); (problems != nil) != full || (used[limit.Key{}] == 3) == full {
+			t.Errorf("with maxmemory %s it lists %v, and says %v", maxMemory, used, problems)
+		}
 	}
 }
 

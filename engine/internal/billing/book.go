@@ -50,7 +50,7 @@ type Book struct {
 
 	folder string
 	log    *durable.Log[record]
-	// hasHistory means that the storage had some of the book.
+	// hasHistory means that the storage had some of the book when it was first read.
 	restored, hasHistory atomic.Bool
 	adopting             sync.Once
 	sharer               sharer

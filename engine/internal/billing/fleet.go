@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/garbage"
 	"github.com/caddyguard/caddy-guard/engine/internal/redisstore"
 )
 
@@ -37,12 +40,15 @@ type sharer struct {
 	// replaced is the end of the entries that can go at trimAt, unless that is zero.
 	replaced redisstore.LogCursor
 	trimAt   time.Time
+	// failing means that the last send did. It needs no lock.
+	failing atomic.Bool
 }
 
 // send gives the log the rows that it lacks. The caller holds the sharer's lock, as for the methods below.
 func (b *Book) send(ctx context.Context, log Log) error {
 	records, putBack := b.take(&b.unshared)
 	err := appendAll(ctx, log, records)
+	b.sharer.failing.Store(err != nil)
 	if err != nil {
 		putBack()
 	}
@@ -52,12 +58,14 @@ func (b *Book) send(ctx context.Context, log Log) error {
 func appendAll(ctx context.Context, log Log, records iter.Seq[record]) error {
 	var batch []record
 	var bytes int
+	var job garbage.Job
 	for r := range records {
 		if bytes+len(r) > batchBytes && bytes > 0 {
 			if err := log.Append(ctx, format.Encode(batch), bytes); err != nil {
 				return err
 			}
 			batch, bytes = batch[:0], 0
+			job.Step()
 		}
 		batch, bytes = append(batch, r), bytes+len(r)
 	}
@@ -67,9 +75,15 @@ func appendAll(ctx context.Context, log Log, records iter.Seq[record]) error {
 	return log.Append(ctx, format.Encode(batch), bytes)
 }
 
+// probe adds a record without rows. A store that is full still answers reads, but has taken no node's usage.
+func probe(ctx context.Context, log Log) error {
+	return appendAll(ctx, log, slices.Values([]record{record(heading{}.appendTo(nil))}))
+}
+
 // read merges the log up to its end, and returns its size if it had news.
 func (b *Book) read(ctx context.Context, log Log, now time.Time) (bytes int, err error) {
 	s := &b.sharer
+	var job garbage.Job
 	for {
 		page, err := log.Read(ctx, s.cursor)
 		if err != nil {
@@ -86,6 +100,9 @@ func (b *Book) read(ctx context.Context, log Log, now time.Time) (bytes int, err
 				s.unreadable = fmt.Errorf("a batch cannot be read, as %w", err)
 			}
 			b.merge(now.UnixMilli(), records, &b.unsaved)
+			if page.More {
+				job.Step()
+			}
 		}
 		if s.cursor = page.Next; !page.More {
 			return page.Records, nil

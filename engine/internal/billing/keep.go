@@ -49,19 +49,24 @@ type Kept struct {
 	Fleet Log
 	// Counted gives the running period's counts that an earlier process left. It may be nil.
 	Counted func() (*Period, iter.Seq2[limit.Key, int64])
+	// CountsRestored reports whether Counted has all of them yet.
+	CountsRestored func() bool
 }
 
 // adoptCounts starts a book that the storage has never had with the limiter's counts, which
 // a release without books has saved. Every node enters them as the same share, so they count once.
-func (k Kept) adoptCounts() {
-	if !k.restored.Load() {
-		return
+// It reports whether the book has all that was saved.
+func (k Kept) adoptCounts() (whole bool) {
+	switch {
+	case !k.restored.Load():
+		return false
+	case k.Counted == nil || k.hasHistory.Load():
+		return true
+	case !k.CountsRestored():
+		return false
 	}
-	k.adopting.Do(func() {
-		if k.Counted != nil && !k.hasHistory.Load() {
-			k.adopt(k.Counted())
-		}
-	})
+	k.adopting.Do(func() { k.adopt(k.Counted()) })
+	return true
 }
 
 func (k Kept) adopt(period *Period, counts iter.Seq2[limit.Key, int64]) {
@@ -84,6 +89,9 @@ func (k Kept) CatchUp(ctx context.Context) (problems []string) {
 		time.Sleep(5 * sendEvery / 2)
 		k.sharer.Lock()
 		_, err := k.read(ctx, k.Fleet, time.Now())
+		if err == nil {
+			err = probe(ctx, k.Fleet)
+		}
 		if err = cmp.Or(err, k.sharer.unreadable); err != nil {
 			problems = append(problems, fmt.Sprintf("the store has not given other nodes' latest usage (%v): ask again when it works", err))
 		}
@@ -92,12 +100,12 @@ func (k Kept) CatchUp(ctx context.Context) (problems []string) {
 	if k.At != nil {
 		k.log.Restore(k.At)
 		k.log.Refresh()
+		whole := k.adoptCounts()
 		if problem := k.log.Problem(); problem != "" {
 			problems = append(problems, problem)
-		} else if !k.restored.Load() {
+		} else if !whole {
 			problems = append(problems, "the saved usage is still being read: ask again in a moment")
 		}
-		k.adoptCounts()
 	}
 	k.Enter(nowMilli())
 	return problems
@@ -150,7 +158,8 @@ func (k Kept) tend(ctx context.Context, working *sync.WaitGroup, thorough bool) 
 			k.log.Tend(ctx)
 		}
 	}
-	if k.Fleet == nil || !thorough && !k.owesFleet() || !k.sharer.TryLock() {
+	// Each send packs the whole backlog, which grows while the store is down, so failed ones are repeated less often.
+	if k.Fleet == nil || !thorough && (!k.owesFleet() || k.sharer.failing.Load()) || !k.sharer.TryLock() {
 		save()
 		return
 	}
@@ -229,7 +238,7 @@ type contents struct{ *Book }
 
 func (b contents) Restore(read durable.Reader[record]) error {
 	err := read(func(records []record) {
-		if len(records) > 0 {
+		if len(records) > 0 && !b.restored.Load() {
 			b.hasHistory.Store(true)
 		}
 		b.merge(nowMilli(), records, &b.unshared)

@@ -5,8 +5,10 @@ import (
 	"crypto/rand"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/garbage"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
@@ -15,6 +17,10 @@ const (
 	ListLife = 5 * time.Minute
 	// mostLists bounds the memory of lists that are being read.
 	mostLists = 4
+	// longestStretch is how many rows a list ranks at once, in 6 MiB.
+	longestStretch = 1 << 17
+	// smallPage is the most lines that are no part of an export.
+	smallPage = 1000
 )
 
 // Filter picks rows. Its zero value picks all.
@@ -27,20 +33,40 @@ type Filter struct {
 
 // List is some rows as they were at one moment, so that its pages neither repeat nor miss
 // a key. The newest period comes first, and within a period the key that has used most.
+//
+// It holds a snapshot of the sheets and ranks one stretch of it at a time, so its memory
+// does not grow with the keys. The price is a pass over the period for each stretch.
 type List struct {
 	ID        string
+	filter    Filter
 	parts     []part
 	keepUntil int64
+
+	// mu guards the rest. stretch has the rows of the part ranking, from the rank first on.
+	mu      sync.Mutex
+	ranking *part
+	first   int
+	stretch []ranked
+	job     garbage.Job
 }
 
+// part is a period, and how many of its rows the filter picks.
 type part struct {
-	heading
-	rows []ranked
+	sheet
+	lines int
 }
 
 type ranked struct {
 	used int64
 	packedRow
+}
+
+// compare goes on to the row, which starts with its key, so every node gives the same order.
+func (a ranked) compare(b ranked) int {
+	if a.used != b.used {
+		return cmp.Compare(b.used, a.used)
+	}
+	return cmp.Compare(a.packedRow, b.packedRow)
 }
 
 // Line is a row of a list.
@@ -56,61 +82,103 @@ func (b *Book) List(f Filter) *List {
 	b.mu.Lock()
 	sheets := b.snapshot()
 	b.mu.Unlock()
-	list := &List{ID: strings.ToLower(rand.Text()[:12])}
+	list := &List{ID: strings.ToLower(rand.Text()[:12]), filter: f}
 	for _, s := range sheets {
-		if f.Period == "" || f.Period == s.Name {
-			list.parts = append(list.parts, part{s.heading, s.rank(f)})
+		if f.Period != "" && f.Period != s.Name {
+			continue
 		}
+		p := part{sheet: s}
+		if f.Keys == nil && f.Matches == nil {
+			p.lines = int(s.rows)
+		} else {
+			s.pick(f, func(ranked) { p.lines++ })
+		}
+		list.parts = append(list.parts, p)
 	}
 	return list
 }
 
-func (s *sheet) rank(f Filter) (rows []ranked) {
+// pick passes on the rows that a filter picks, in no order.
+func (s *sheet) pick(f Filter, take func(ranked)) {
 	var r Row
-	add := func(packed packedRow) {
+	offer := func(packed packedRow) {
 		var found bool
-		if r, found = packed.rowIn(r.shares); found && (f.Matches == nil || f.Matches(r.Key, r.Terms)) {
-			rows = append(rows, ranked{r.Used(), packed})
+		r, found = packed.rowIn(r.shares)
+		if found && (f.Matches == nil || f.Matches(r.Key, r.Terms)) {
+			take(ranked{r.Used(), packed})
 		}
 	}
 	for _, k := range f.Keys {
 		packed, _, _ := locate(*s.pageOf(k), k)
-		add(packed)
-	}
-	if f.Keys == nil && f.Matches == nil {
-		rows = make([]ranked, 0, s.rows)
+		offer(packed)
 	}
 	for i := 0; f.Keys == nil && i < len(s.pages); i++ {
 		for packed := range eachRow(s.pages[i]) {
-			add(packed)
+			offer(packed)
 		}
 	}
-	// A row starts with its key, so every node gives the same order.
-	slices.SortFunc(rows, func(a, b ranked) int {
-		if a.used != b.used {
-			return cmp.Compare(b.used, a.used)
+}
+
+// rankNext replaces the stretch by so many of the rows that follow it.
+func (l *List) rankNext(size int) {
+	var last, cutoff ranked
+	if len(l.stretch) > 0 {
+		last = l.stretch[len(l.stretch)-1]
+	}
+	l.first += len(l.stretch)
+	rows := slices.Grow(l.stretch[:0], min(2*size, l.ranking.lines))
+	keepBest := func() {
+		slices.SortFunc(rows, ranked.compare)
+		rows = rows[:min(size, len(rows))]
+	}
+	l.ranking.pick(l.filter, func(r ranked) {
+		if last.packedRow != "" && r.compare(last) <= 0 || cutoff.packedRow != "" && r.compare(cutoff) > 0 {
+			return
 		}
-		return cmp.Compare(a.packedRow, b.packedRow)
+		rows = append(rows, r)
+		if len(rows) == 2*size {
+			keepBest()
+			cutoff = rows[size-1]
+		}
 	})
-	return rows
+	keepBest()
+	l.stretch = rows
+}
+
+// at returns the row of a rank. Stretches grow as a reader goes on, since most want only the first page.
+func (l *List) at(p *part, rank, wanted int) packedRow {
+	if l.ranking != p || rank < l.first {
+		l.ranking, l.first, l.stretch = p, 0, l.stretch[:0]
+	}
+	for rank >= l.first+len(l.stretch) {
+		l.rankNext(min(4*rank+wanted, longestStretch))
+	}
+	return l.stretch[rank-l.first].packedRow
 }
 
 // Len is the number of lines.
 func (l *List) Len() (lines int) {
-	for _, p := range l.parts {
-		lines += len(p.rows)
+	for i := range l.parts {
+		lines += l.parts[i].lines
 	}
 	return lines
 }
 
-// Page returns at most so many lines, from an index on.
-func (l *List) Page(from, most int) (lines []Line) {
-	for _, p := range l.parts {
-		for ; from < len(p.rows) && len(lines) < most; from++ {
-			r, _ := p.rows[from].row()
+// Page returns at most so many lines, from an index on. It is fastest for pages in their order.
+func (l *List) Page(from, most int) []Line {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if most > smallPage {
+		l.job.Step()
+	}
+	lines := make([]Line, 0, max(min(most, l.Len()-from), 0))
+	for i := range l.parts {
+		p := &l.parts[i]
+		for ; from < p.lines && len(lines) < most; from++ {
+			r, _ := l.at(p, from, most).row()
 			lines = append(lines, Line{r, p.Name, p.Window})
 		}
-		from = max(from-len(p.rows), 0)
+		from = max(from-p.lines, 0)
 	}
 	return lines
 }

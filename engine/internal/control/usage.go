@@ -31,6 +31,8 @@ type Account struct {
 	Quota func(limit.Key, billing.Terms) limit.Quota
 	// Holds reports whether anything is counted for a key.
 	Holds func(now int64, k limit.Key) bool
+	// InStore is a key's count in the running period. It is nil without a store.
+	InStore func(now int64, k limit.Key) int64
 }
 
 func (p policy) hasPeriods() bool { return p.Account != nil && p.Account.Periods != nil }
@@ -114,7 +116,26 @@ func (p policy) listUsage(r api.UsageRequest, out *api.UsageList) (*billing.List
 	if r.Key != "" && list.Len() == 0 {
 		out.Notes = p.notesOnUnseen(filter.Keys, r.Key)
 	}
+	if running := out.Periods[0]; r.Key != "" && p.Account.InStore != nil && cmp.Or(r.Period, running) == running {
+		out.Notes = append(out.Notes, p.notesOnUnlisted(filter.Keys, running)...)
+	}
 	return list, nil
+}
+
+// notesOnUnlisted gives a count that a store has from a release which kept no usage.
+// The store has only a hash of each key, so such a count can be looked up but not listed.
+func (p policy) notesOnUnlisted(keys []limit.Key, period string) []string {
+	var counted, listed int64
+	for _, k := range keys {
+		counted += p.Account.InStore(clock.Now(), k)
+	}
+	for _, line := range p.Account.Book.List(billing.Filter{Period: period, Keys: keys}).Page(0, len(keys)) {
+		listed += line.Used()
+	}
+	if counted <= listed {
+		return nil
+	}
+	return []string{fmt.Sprintf("the store has counted %d more for this key in %s than is listed: that is from before usage was kept, or from calls that are running", counted-listed, period)}
 }
 
 // showUsage gives a running period the rate that the key has now, and an earlier one that of its last event.

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/garbage"
 )
 
 const (
@@ -78,6 +80,7 @@ func (f *folder[R]) load(ctx context.Context, s *Storage, name string) (records 
 func (f *folder[R]) read(ctx context.Context, s *Storage, skipped map[string]file, take func([]R)) (map[string]file, error) {
 	read := map[string]file{}
 	var missing []string
+	var job garbage.Job
 	for attempt := range readAttempts {
 		time.Sleep(time.Duration(attempt) * 50 * time.Millisecond)
 		names, err := f.list(ctx, s)
@@ -89,6 +92,7 @@ func (f *folder[R]) read(ctx context.Context, s *Storage, skipped map[string]fil
 		if err := inParallel(slices.DeleteFunc(names, func(name string) bool { return read[name].Records+skipped[name].Records > 0 }), func(_ int, name string) error {
 			records, about, err := f.load(ctx, s, name)
 			take(records)
+			job.Step()
 			f.mu.Lock()
 			defer f.mu.Unlock()
 			if errors.Is(err, fs.ErrNotExist) {

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/caddyguard/caddy-guard/engine/internal/garbage"
 )
 
 const (
@@ -188,10 +190,15 @@ func (l *Log[R]) writeUnsaved(ctx context.Context, s *Storage) error {
 	if _, err := l.write(ctx, s, ".", &l.pending, false); err != nil {
 		return err
 	}
+	var job garbage.Job
 	for records := range l.contents.Unsaved(l.incomplete) {
 		l.pending = append(l.pending, records...)
-		if _, err := l.write(ctx, s, ".", &l.pending, true); err != nil {
+		written, err := l.write(ctx, s, ".", &l.pending, true)
+		if err != nil {
 			return err
+		}
+		if len(written) > 0 {
+			job.Step()
 		}
 	}
 	l.incomplete = false
@@ -239,9 +246,11 @@ func (l *Log[R]) compact(ctx context.Context, s *Storage) (err error) {
 	}
 	// If the writing fails, it is the new files that are obsolete.
 	var pending []R
+	var job garbage.Job
 	write := func(more bool) bool {
 		written, failure := l.write(ctx, s, mergedMark, &pending, more)
 		l.obsolete, err = append(l.obsolete, written...), cmp.Or(err, failure)
+		job.Step()
 		return err == nil
 	}
 	for r := range replacement {

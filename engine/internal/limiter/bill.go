@@ -84,6 +84,7 @@ func (l *Limiter) openBook(base time.Duration) {
 		l.book.Fleet = l.Store.Log(billing.LogName(l.main.SlotSpace))
 	} else if l.Calendar != nil {
 		periods, buckets := l.periods, l.main.Buckets
+		l.book.CountsRestored = func() bool { return l.saved.Restored() }
 		l.book.Counted = func() (*billing.Period, iter.Seq2[limit.Key, int64]) {
 			period := periods.At(time.Now().UnixMicro())
 			return period, buckets.UsedIn(period.Period, clock.Started.UnixMicro())
@@ -202,6 +203,9 @@ func (l *Limiter) account() *control.Account {
 		return account
 	}
 	account.Periods = l.periods
+	if l.Store != nil {
+		account.InStore = l.usedInStore
+	}
 	account.Quota = func(k limit.Key, last billing.Terms) limit.Quota {
 		if quota, own := l.Overrides().QuotaOfKey(k); own {
 			return quota
@@ -217,6 +221,15 @@ func (l *Limiter) account() *control.Account {
 func (l *Limiter) holds(now int64, k limit.Key) bool {
 	charge := limit.Charge{Limiter: l.rateOnly, Key: k, Quota: l.terms.Load().Quota, Cost: 1}
 	return l.main.Buckets.Holds(k) || limit.Peek(now, &charge) != nil || usedBy(&charge) > 0
+}
+
+// usedInStore is a key's count in the running period, or zero if the store does not answer.
+func (l *Limiter) usedInStore(now int64, k limit.Key) int64 {
+	charge := limit.Charge{Limiter: l.rateOnly, Key: k, Quota: limit.Quota{Events: 1, Window: l.periods.Window}, Cost: 1}
+	if limit.Peek(now, &charge) != nil {
+		return 0
+	}
+	return usedBy(&charge)
 }
 
 // usedBy is what a key has in use after a charge.

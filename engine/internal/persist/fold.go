@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
+	"github.com/caddyguard/caddy-guard/engine/internal/garbage"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
@@ -28,6 +29,7 @@ func (p *pile) add(r record) {
 // drain yields the records of some piles in turn, and lets go of them.
 func drain(piles []pile) iter.Seq[record] {
 	return func(yield func(record) bool) {
+		var job garbage.Job
 		for i := range piles {
 			p := piles[i]
 			piles[i] = pile{}
@@ -36,6 +38,7 @@ func drain(piles []pile) iter.Seq[record] {
 				if n < len(p.packed) {
 					records, _, _ = pileFormat.Decode(p.packed[n]) // add has just encoded it
 					p.packed[n] = nil
+					job.Step()
 				}
 				if slices.ContainsFunc(records, func(r record) bool { return !yield(r) }) {
 					return

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
+	"github.com/caddyguard/caddy-guard/engine/internal/garbage"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
@@ -186,7 +187,7 @@ func (k *Keeper) Tend(whole bool) {
 		defer k.working.Unlock()
 		if s.uptime() >= k.deliverAt || !s.isFull() {
 			k.deliverAt = s.uptime() + restWhileFull
-			k.mergeAll(k.limiter.Buckets.Debtors())
+			k.mergeAll(k.limiter.Buckets.Debtors(), new(garbage.Job))
 		}
 		if epoch, began := s.epoch.Load(), s.uptime(); whole && epoch != k.swept && began >= k.sweepAt && k.Sweep() {
 			k.swept, k.sweepAt = epoch, s.uptime()+restPerSweep*(s.uptime()-began)
@@ -196,8 +197,9 @@ func (k *Keeper) Tend(whole bool) {
 
 // Sweep merges every key of the table, and reports whether the store was up throughout.
 func (k *Keeper) Sweep() bool {
+	var job garbage.Job
 	for keys := range k.limiter.Buckets.Keys() {
-		if !k.mergeAll(keys) {
+		if !k.mergeAll(keys, &job) {
 			return false
 		}
 	}
@@ -205,7 +207,7 @@ func (k *Keeper) Sweep() bool {
 }
 
 // mergeAll leaves the server half of its time for decisions.
-func (k *Keeper) mergeAll(keys []limit.Key) bool {
+func (k *Keeper) mergeAll(keys []limit.Key, job *garbage.Job) bool {
 	s := k.store
 	for some := range slices.Chunk(keys, maxBatch) {
 		buckets := make([]bucketOf, len(some))
@@ -221,6 +223,7 @@ func (k *Keeper) mergeAll(keys []limit.Key) bool {
 		}
 		if len(some) == maxBatch {
 			time.Sleep(s.uptime() - d.began)
+			job.Step()
 		}
 	}
 	return true
