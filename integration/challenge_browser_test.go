@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-rod/rod"
 	"github.com/go-rod/rod/lib/proto"
@@ -30,6 +31,11 @@ const challengedSites = `
 			respond "<main>{http.request.orig_uri} {header.Sec-Fetch-Site}</main><p id=end style='margin: 300vh 0'>The end"
 		}
 	}
+	route /posted {
+		ip_acl everyone
+		respond "<p id=end>{method} {header.Content-Length} {header.Origin}"
+	}
+	respond /form "<form method=post action=/posted><input type=hidden name=a value=b><button>Send</button></form>"
 	route /stripped {
 		request_header -Cookie
 		ip_acl everyone
@@ -184,6 +190,14 @@ func TestChallengeInChromium(t *testing.T) {
 		}
 	})
 
+	t.Run("a form that is too large to hold", func(t *testing.T) {
+		b := visit(t, newProfile(t), secure+"/form", nil)
+		b.await(`document.forms.length && (document.forms[0].a.value = "x".repeat(2e6), document.forms[0].action += "?large", document.forms[0].submit(), true)`)
+		b.await(`document.body.innerText.includes("Send again")`)
+		b.click("button")
+		b.await(arrived + `?.textContent.startsWith("POST 2000002")`)
+	})
+
 	t.Run("a proxy's policy blocks the script", func(t *testing.T) {
 		b := visit(t, newProfile(t), c.WithPorts("http://other.test:$PORT/docs/filtered"), nil)
 		b.await(`document.body.innerText.includes("has blocked it") && !document.body.innerText.includes("JavaScript")`)
@@ -194,6 +208,15 @@ func TestChallengeInChromium(t *testing.T) {
 		b := visit(t, newProfile(t), secure+"/docs/patient", withoutScript)
 		b.await(arrived)
 		b.see("main", "/docs/patient none")
+
+		b = visit(t, newProfile(t), plain+"/form", withoutScript)
+		b.await(`document.forms.length`)
+		ct.Eventually(t, "the form to arrive", func() bool {
+			_, _ = proto.RuntimeEvaluate{Expression: `document.querySelector("form button")?.click()`}.Call(b.page) // it fails between two documents
+			time.Sleep(400 * time.Millisecond)
+			return len(c.Logs(`"uri":"/posted"`, `"guard_result":"passed"`)) > 0
+		})
+		b.await(arrived + `?.textContent == "POST 3 ` + plain + `"`)
 	})
 
 	t.Run("a template", func(t *testing.T) {

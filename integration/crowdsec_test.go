@@ -137,6 +137,8 @@ func TestCrowdSec(t *testing.T) {
 	o.remove(o.overrides()[0].ID)
 
 	wantEverywhere(suspect, 403, l4Served)
+	wantTexts(t, o.Want(403, otherSite, ct.From(twice), navigating).Body, "Access is paused", "Please try again in")
+	o.Want(200, otherSite+"robots.txt", ct.From(suspect))
 	o.WantEach([]int{200, 200, 200, 429}, otherSite, ct.From(suspect), earnPass(t, o.Caddy, otherSite, ct.From(suspect)))
 
 	shown := o.run("bans", twice+" crowdsec everywhere", "http-probing (cscli, id 2)", "ssh-bf (cscli, id 1)", suspect+" crowdsec on HTTP, without a pass") +

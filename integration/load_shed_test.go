@@ -48,7 +48,7 @@ func TestLoadShedThroughAnOverload(t *testing.T) {
 		t.Errorf("the refusal is %+v", refusal)
 	}
 	s.Reload(s.app.site(definitions, directives))
-	s.Want(503, "/", ct.From(shedFlooder))
+	wantTexts(t, s.Want(503, "/", ct.From(shedFlooder), navigating).Body, "This site is busy", "in 5 seconds")
 
 	s.wantIn("a regular", "/", ct.From(shedRegular))
 	s.wantIn("a new visitor", "/", ct.From("192.0.2.1"))

@@ -27,6 +27,7 @@ const visitedSites = `{
 }
 http://forge.test:$PORT, https://forge.test:$PORT_TLS, https://www.shop.test:$PORT_TLS, https://api.shop.test:$PORT_TLS,
 http://other.test:$PORT, https://other.test:$PORT_TLS {
+	log
 	ip_acl /in/* deny all {
 		action challenge
 	}
@@ -35,6 +36,9 @@ http://other.test:$PORT, https://other.test:$PORT_TLS {
 		action challenge
 	}
 	rate_limit /limit 1/10m
+	protect_login /login/* {
+		posts 1/h
+	}
 	reverse_proxy UPSTREAM
 }`
 
@@ -179,7 +183,7 @@ func testVisitors(t *testing.T, openTab browsertest.OpenTab) {
 	signedIn := func(t *testing.T, origin string) visitor {
 		v := visitor{t, tab}
 		v.open(origin, "/sign-in")
-		v.eval(`(sessionStorage.clear(), document.cookie = (isSecureContext ? "__Host-caddy_guard_pass=; Secure" : "caddy_guard_pass=") + "; Path=/; Max-Age=0")`)
+		v.eval(`(sessionStorage.clear(), ["__Host-caddy_guard_pass=; Secure", "caddy_guard_pass="].map((pass) => document.cookie = pass + "; Path=/; Max-Age=0"))`)
 		return v
 	}
 	const allImagesLoaded = `document.images.length + " " + [...document.images].filter((image) => image.naturalWidth).length`
@@ -224,6 +228,7 @@ func testVisitors(t *testing.T, openTab browsertest.OpenTab) {
 				v.arrive(last)
 				seen[i] = []string{upstream.only(t, first).appearance("Referer"), upstream.only(t, last).appearance()}
 			}
+			c.WantLogs(1, fmt.Sprintf(`"uri":"/in/%d`, n), `"guard_result":"challenged"`)
 			for i := range seen[0] {
 				if seen[0][i] != seen[1][i] {
 					t.Errorf("after a challenge the upstream saw\n%.500q, and without one\n%.500q", seen[1][i], seen[0][i])
@@ -251,6 +256,7 @@ func testVisitors(t *testing.T, openTab browsertest.OpenTab) {
 		v.open(secure, "/start")
 		v.follow("/in/again")
 		v.arrive("/in/again")
+		c.WantLogs(1, `"uri":"/in/again"`, `"guard_result":"challenged"`)
 		upstream.mu.Lock()
 		defer upstream.mu.Unlock()
 		wantTexts(t, upstream.seen["/in/again"][1].appearance(), "strict=1", "same-origin")
@@ -265,6 +271,18 @@ func testVisitors(t *testing.T, openTab browsertest.OpenTab) {
 		v.arrive("/in/large")
 		if got := upstream.only(t, "/in/large"); len(got.body) < 3<<20 {
 			t.Errorf("%d bytes arrived", len(got.body))
+		}
+	})
+
+	t.Run("one more login than an address gets", func(t *testing.T) {
+		v := signedIn(t, secure)
+		for _, path := range []string{"/login/first", "/login/second"} {
+			v.submit(path, 0)
+			v.arrive(path)
+		}
+		c.WantLogs(1, `"uri":"/login/second"`, `"guard_result":"challenged"`)
+		if first, second := upstream.only(t, "/login/first").appearance(), upstream.only(t, "/login/second").appearance(); first != second {
+			t.Errorf("the second login arrived as %q, and the first as %q", second, first)
 		}
 	})
 

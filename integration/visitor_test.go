@@ -197,6 +197,7 @@ func TestARefusalSaysWhatHappened(t *testing.T) {
 		geo_acl /geo allow DE {
 			message "Not in <your> country."
 		}
+		bot_acl /bots deny ai
 		rate_limit /limit 1/10m {
 			key none
 		}
@@ -256,6 +257,7 @@ func TestARefusalSaysWhatHappened(t *testing.T) {
 		}
 	}
 	wantPages(t)
+	wantTexts(t, o.Want(403, "/bots", from, navigating, ct.Header("User-Agent", "GPTBot/1.2")).Body, "Access is not allowed")
 	wantTexts(t, o.Want(429, "/limit", from, navigating, ct.Header("Accept-Language", "de-CH, en;q=0.5")).Body, `lang="de"`, "in 10 Minuten")
 	wantTexts(t, o.Want(429, "/limit", from, navigating, ct.Post(limitFormType, "a=b")).Body, "Your form has not been sent")
 

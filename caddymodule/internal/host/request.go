@@ -3,6 +3,7 @@ package host
 import (
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -27,6 +28,14 @@ func SentRequestURI(r *http.Request) string {
 		return sent.RequestURI
 	}
 	return r.RequestURI
+}
+
+// Arrival is when Caddy began to serve the request.
+func Arrival(r *http.Request) time.Time {
+	if start, ok := caddyhttp.GetVar(r.Context(), "start_time").(time.Time); ok {
+		return start
+	}
+	return time.Now()
 }
 
 // ServingServer is nil for a request that no server received.

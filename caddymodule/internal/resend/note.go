@@ -25,23 +25,23 @@ const (
 
 var encoding = base64.RawURLEncoding
 
-func addressPart(requestURI string) string {
-	return strconv.FormatUint(uint64(checksum(requestURI)), 16)
+func appendAddress(name []byte, requestURI string) []byte {
+	return strconv.AppendUint(name, uint64(checksum(requestURI)), 16)
 }
 
 // AppendNote writes the note for a GET as name=value. requestURI is the one that the client sent.
 func AppendNote(note []byte, r *http.Request, requestURI string) []byte {
 	t := traceOf(r)
-	return t.appendNote(note, addressPart(requestURI))
+	return t.appendNote(appendAddress(append(note, NotePrefix...), requestURI))
 }
 
-func (t *trace) appendNote(note []byte, address string) []byte {
+// appendNote completes a note that has the first two parts of its name.
+func (t *trace) appendNote(note []byte) []byte {
 	if len(t.origin)+len(t.referer) > longestReferer {
 		t.referer, _, _ = strings.Cut(t.referer, "?")
 		t.origin, t.referer = t.origin[:min(len(t.origin), 300)], t.referer[:min(len(t.referer), longestReferer-300)]
 	}
-	note = append(append(append(note, NotePrefix...), address...), '_')
-	note = append(strconv.AppendUint(note, uint64(rand.Uint32()), 16), '=')
+	note = append(strconv.AppendUint(append(note, '_'), uint64(rand.Uint32()), 16), '=')
 	return encoding.AppendEncode(note, t.appendTo(make([]byte, 0, 256)))
 }
 
@@ -68,7 +68,7 @@ type Notes struct {
 func RestoreNotes(r *http.Request) *Notes {
 	var used Notes
 	var traces []trace
-	own := addressPart(r.RequestURI)
+	own := string(appendAddress(nil, r.RequestURI))
 	for name, pair := range cookiesOf(r) {
 		rest, isNote := strings.CutPrefix(strings.TrimPrefix(name, securePrefix), NotePrefix)
 		if address, _, _ := strings.Cut(rest, "_"); !isNote || address != own && address != anyAddress {
@@ -120,7 +120,7 @@ func (n *Notes) Answer(r *http.Request, status int, header http.Header) {
 			name, _, _ := strings.Cut(line, "=")
 			n.onward.allowCookie(strings.TrimSpace(name))
 		}
-		header.Add("Set-Cookie", SetNote(string(n.onward.appendNote(nil, anyAddress)), strings.HasPrefix(n.names[0], securePrefix), redirectTime))
+		header.Add("Set-Cookie", SetNote(string(n.onward.appendNote([]byte(NotePrefix+anyAddress))), strings.HasPrefix(n.names[0], securePrefix), redirectTime))
 	}
 	for _, name := range n.names {
 		plain, secure := strings.CutPrefix(name, securePrefix)

@@ -8,7 +8,7 @@ package resend
 
 import (
 	"encoding/binary"
-	"hash/crc32"
+	"hash/fnv"
 	"iter"
 	"net/http"
 	"net/url"
@@ -103,7 +103,11 @@ func traceOf(r *http.Request) trace {
 	return t
 }
 
-func checksum(name string) uint32 { return crc32.ChecksumIEEE([]byte(name)) }
+func checksum(text string) uint32 {
+	sum := fnv.New32a() // unlike crc32, it leaves the text on the stack
+	_, _ = sum.Write([]byte(text))
+	return sum.Sum32()
+}
 
 func (t *trace) allowCookie(name string) {
 	if len(t.cookies) < 4*mostCookies && !isOurs(name) {

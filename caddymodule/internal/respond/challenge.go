@@ -83,7 +83,7 @@ func (a *Answer) writeChallengePage(w http.ResponseWriter, r *http.Request, site
 			header.Add("Set-Cookie", resend.SetNote(string(content.Note), isSecure(r), content.Wait+slowNoteTime))
 		}
 	}
-	page.html = pages.In(field(r, "Accept-Language")).AppendChallenge(page.html, &content)
+	page.html, page.rest = pages.In(field(r, "Accept-Language")).AppendChallenge(page.html, &content)
 	page.send(w, a.status, content.Policy(), siteWriters)
 }
 

@@ -77,13 +77,17 @@ func (a *Answer) writeRefusalPage(w http.ResponseWriter, r *http.Request, siteWr
 	page := newPage()
 	page.html = pages.In(field(r, "Accept-Language")).AppendRefusal(page.html, &pages.Refusal{
 		Cause: a.explanation.cause, Wait: a.explanation.wait, Notice: a.explanation.notice, IsForm: r.Method == http.MethodPost,
-		Address: clientOf(r), Time: time.Now(), RequestID: id,
+		Address: clientOf(r), Time: host.Arrival(r), RequestID: id,
 	})
 	page.send(w, a.status, pages.RefusalPolicy(), siteWriters)
 }
 
-// page is written at once, since each further write of several kilobytes is a system call.
-type page struct{ html, note []byte }
+// page is written in few parts, since each write of several kilobytes is a system call.
+type page struct {
+	html, note []byte
+	// rest follows html. It is shared, and too long to be worth copying.
+	rest []byte
+}
 
 // largestKeptPage keeps the buffers of large forms out of the pool.
 const largestKeptPage = 320 << 10
@@ -100,11 +104,14 @@ func (p *page) send(w http.ResponseWriter, status int, policy string, siteWriter
 			forbidCaching(header)
 		})
 	}
-	setPageFields(w.Header(), policy, strconv.Itoa(len(p.html)))
+	setPageFields(w.Header(), policy, strconv.Itoa(len(p.html)+len(p.rest)))
 	w.WriteHeader(status)
 	_, _ = w.Write(p.html) // a refused client that left is no error to log
+	if p.rest != nil {
+		_, _ = w.Write(p.rest)
+	}
 	if cap(p.html) <= largestKeptPage {
-		p.html, p.note = p.html[:0], p.note[:0]
+		*p = page{html: p.html[:0], note: p.note[:0]}
 		pagePool.Put(p)
 	}
 }

@@ -51,7 +51,8 @@ func IsPartOfOwnPage(request key.Attributes) bool {
 		return false
 	}
 	from := placeOf(request)
-	return from == ownOrigin || from == ownSite
+	// Over plain HTTP a page can hide where it is, but the browser still names its languages.
+	return from == ownOrigin || from == ownSite || from == unknownPlace && read(request, acceptLanguage) != ""
 }
 
 // CallsAcrossOrigins reports a request that a preflight may have come before.

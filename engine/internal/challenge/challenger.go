@@ -50,7 +50,7 @@ func (c *Challenger) clientOf(address netip.Addr, request key.Attributes) (_ Cli
 }
 
 // wall is an event's time on the clock that other nodes and later processes share.
-func wall(at int64) time.Time { return time.Now().Add(time.Duration(at - clock.Now())) }
+func wall(at int64) time.Time { return time.Unix(0, at+int64(clock.Skew())) }
 
 // Puzzle issues a puzzle to the client of a request. domain is for the cookie of its pass.
 func (c *Challenger) Puzzle(now int64, address netip.Addr, request key.Attributes) (puzzle, domain string) {

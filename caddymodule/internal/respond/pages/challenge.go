@@ -75,8 +75,9 @@ func (c *Challenge) Policy() string {
 }
 
 type challengeParts struct {
-	// head and tail are those of the built-in page.
-	head, tail string
+	// head starts the built-in page, and builtInRest ends it from closing on.
+	head        string
+	builtInRest []byte
 	// opening runs up to the puzzle, and toStatus from the last attribute to the text for a browser without JavaScript.
 	opening, toStatus, noScript, afterStatus, continueButton, closing string
 	wait, waitWithForm                                                phrase
@@ -87,7 +88,7 @@ var scriptTexts = []string{"working", "done", "ready", "no_cookies", "no_entry",
 
 func newChallengeParts(tag language.Tag, t texts) (p challengeParts) {
 	text := func(name string) string { return html.EscapeString(t.Check[name]) }
-	p.head, p.tail = framed(tag, challengeStyle(), t.Check["title"], t.Check["why"])
+	head, tail := framed(tag, challengeStyle(), t.Check["title"], t.Check["why"])
 	p.opening = fmt.Sprintf(`<div id="guard-challenge" lang="%s" data-state="no-script" data-puzzle="`, tag)
 	p.toStatus = `"`
 	for _, name := range scriptTexts {
@@ -100,15 +101,16 @@ func newChallengeParts(tag language.Tag, t texts) (p challengeParts) {
 	p.afterStatus = "<!--</noscript>" + text("blocked") + `<noscript>--></noscript></p><button type="button" hidden></button>`
 	p.continueButton = "<noscript><button>" + text("continue") + "</button></noscript>"
 	p.closing = `</div><script data-cfasync="false">` + compact(script) + "</script>"
+	p.head, p.builtInRest = head, []byte(p.closing+tail)
 	return p
 }
 
-// AppendChallenge writes the page.
-func (l *Language) AppendChallenge(page []byte, c *Challenge) []byte {
+// AppendChallenge writes the page up to rest, which is shared and may be nil.
+func (l *Language) AppendChallenge(page []byte, c *Challenge) (_, rest []byte) {
 	p := &l.challenge
-	head, tail := p.head, p.tail
+	head := p.head
 	if c.Template != nil {
-		head, tail = c.Template[0], c.Template[1]
+		head = c.Template[0]
 	}
 	page = strconv.AppendInt(appendAll(page, head, p.opening, c.Puzzle, `" data-difficulty="`), int64(c.Difficulty), 10)
 	page = strconv.AppendInt(append(page, `" data-lifetime="`...), int64(c.Lifetime/time.Second), 10)
@@ -137,5 +139,8 @@ func (l *Language) AppendChallenge(page []byte, c *Challenge) []byte {
 		}
 		page = append(page, "</form>"...)
 	}
-	return appendAll(page, p.closing, tail)
+	if c.Template != nil {
+		return appendAll(page, p.closing, c.Template[1]), nil
+	}
+	return page, p.builtInRest
 }

@@ -106,7 +106,8 @@ func TestPagesAreSmallAndInert(t *testing.T) {
 			}
 		}
 		// Caddy's templates handler may stand between us and the browser.
-		if page := string(l.AppendChallenge(nil, &Challenge{})); len(page) > 14<<10 || strings.Contains(page, "{{") {
+		start, rest := l.AppendChallenge(nil, &Challenge{})
+		if page := string(start) + string(rest); len(page) > 14<<10 || strings.Contains(page, "{{") {
 			t.Errorf("%s: the challenge has %d bytes, or the start of a template action", l.tag, len(page))
 		}
 	}
