@@ -21,7 +21,7 @@ type server struct {
 }
 
 var serverStarters = map[string]func(*testing.B, *world) *server{
-	"caddy": startGuarded, "full": startFull, "bans": startBanning, "bare": startBare, "matcher": startMatcher, "nginx": startNginx, "haproxy": startHAProxy,
+	"caddy": startGuarded, "full": startFull, "trap": banning(0), "bans": banning(300_000), "bare": startBare, "matcher": startMatcher, "nginx": startNginx, "haproxy": startHAProxy,
 }
 
 // fill has each unlisted client admitted once, and checks that the port asks for the location.
@@ -89,8 +89,12 @@ func startFull(b *testing.B, w *world) *server {
 	return s.fill(b, w, "PORT_ROOMY")
 }
 
-// startBanning differs from [startGuarded] only in its 300,000 bans.
-func startBanning(b *testing.B, w *world) *server {
+func banning(count int) func(*testing.B, *world) *server {
+	return func(b *testing.B, w *world) *server { return startBanning(b, w, count) }
+}
+
+// startBanning differs from [startGuarded] only in a trap and its bans.
+func startBanning(b *testing.B, w *world, count int) *server {
 	const trap = "rate_limit trap 0/s {\nban 1d everywhere\n}\nrate_limit roomy 600/h"
 	s := startCaddy(b, w, "{"+strings.Replace(guardedSites, "rate_limit roomy 600/h", trap, 1)+":$PORT_TRAP {\nrate_limit trap\n}\n")
 	bystanders := map[string]bool{}
@@ -98,13 +102,15 @@ func startBanning(b *testing.B, w *world) *server {
 		bystanders[client] = true
 	}
 	var scanners []string
-	for n := 0; len(scanners) < 300_000; n++ {
+	for n := 0; len(scanners) < count; n++ {
 		if client := scanner(n); !bystanders[client] {
 			scanners = append(scanners, client)
 		}
 	}
-	wantStatus(b, http.StatusTooManyRequests, s.Address("PORT_TRAP"), "/", scanners)
-	s.WantMetric(300_000, "caddy_guard_bans_running", "mode=enforce")
+	if count > 0 {
+		wantStatus(b, http.StatusTooManyRequests, s.Address("PORT_TRAP"), "/", scanners)
+	}
+	s.WantMetric(float64(count), "caddy_guard_bans_running", "mode=enforce")
 	return s.fill(b, w, "PORT_ROOMY", "PORT_SPENT")
 }
 

@@ -49,7 +49,8 @@ var endToEndCases = []endToEndCase{
 	{comparison{"haproxy/list", "haproxy/unguarded", "Refused by the list"}, "PORT_ROOMY", listed, http.StatusForbidden},
 	{comparison{"haproxy/limit", "haproxy/unguarded", "Refused by the limit"}, "PORT_SPENT", unlisted, http.StatusTooManyRequests},
 
-	{comparison{"bans/unguarded", "caddy/unguarded", "No policy, but checked against 300,000 bans"}, "PORT", unlisted, http.StatusOK},
+	{comparison{"trap/unguarded", "caddy/unguarded", "No policy, but checked against an empty table of bans"}, "PORT", unlisted, http.StatusOK},
+	{comparison{"bans/unguarded", "trap/unguarded", "No policy, but checked against 300,000 bans"}, "PORT", unlisted, http.StatusOK},
 
 	{comparison{"full/unguarded", "caddy/unguarded", "No policy, but checked against 100,000 bans"}, "PORT", unlisted, http.StatusOK},
 	{comparison{"full/allow", "full/unguarded", "The three gates with bans, a challenge and the ring, allowing"}, "PORT_ROOMY", unlisted, http.StatusOK},
@@ -97,6 +98,10 @@ func chooseCases(b *testing.B, pattern string) []endToEndCase {
 	}
 	if len(wanted) == 0 {
 		b.Fatalf("GUARD_CASES=%s matches no case: choose from %s", pattern, strings.Join(names, " "))
+	}
+	// A baseline is listed before its cases, and may have one of its own.
+	for _, c := range slices.Backward(endToEndCases) {
+		wanted[c.baseline] = wanted[c.baseline] || wanted[c.name]
 	}
 	return slices.DeleteFunc(slices.Clone(endToEndCases), func(c endToEndCase) bool { return !wanted[c.name] })
 }
