@@ -32,6 +32,7 @@ func TestDashboard(t *testing.T) {
 		"5,000 policies":              dashboardManyPolicies,
 		"crawlers":                    dashboardNamesCrawlers,
 		"a held answer":               dashboardShowsAHeldAnswer,
+		"CrowdSec":                    dashboardCrowdSec,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
