@@ -66,7 +66,7 @@ func TestBanScanners(t *testing.T) {
 
 	// What `caddy adapt` shows is the whole of it.
 	adapted, _, err := o.Run("adapt", "--config", o.WriteConfig(config))
-	if err != nil || strings.Contains(adapted, "ban_scanners") || !strings.Contains(adapted, `"later_bans":["1d","7d"]`) {
+	if err != nil || strings.Count(adapted, `"handler":"rate_limit"`) != 3 || !strings.Contains(adapted, `"later_bans":["1d","7d"]`) {
 		t.Fatalf("%v: %s", err, adapted)
 	}
 	o.Reload(adapted)
