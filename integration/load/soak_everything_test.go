@@ -109,7 +109,10 @@ var everythingSite = fmt.Sprintf(`{
 	rate_limit /hourly hourly
 	rate_limit /api api
 	rate_limit /forge forge
-	load_shed
+	# By address, its 100,000 regulars would take many cycles to fill.
+	load_shed {
+		key path
+	}
 	respond /missing/* 404
 	respond ok
 }

@@ -37,7 +37,9 @@ func reloadedSite(generation int, extra string) string {
 		ip_acl blocklist
 		geo_acl deny DE
 		rate_limit exact passing
-		load_shed
+		load_shed {
+			key path
+		}
 		`+extra)
 }
 
