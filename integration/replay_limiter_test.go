@@ -35,10 +35,13 @@ func TestLiveReplayOfALimiterGoesByItsOwnKey(t *testing.T) {
 	traffic("", "192.0.2.1")
 	o.Reload(ct.Site(definitions, site+"\nheader X-Reloaded yes"))
 
-	output := o.run("replay --policy api --rate 5/h", "Draft rate 5/h", "Requests 15 in", "Would block 7 (46.7%)", "Clients 2", "12 in a minute (key:",
+	output := o.run("replay --policy api --rate 5/h --fail-over 47", "Draft rate 5/h", "Requests 15 in", "Would block 7 (46.7%)", "Clients 2", "12 in a minute (key:",
 		"Suggested --rate 30/h", "from 192.0.2.1", "Covers the last", "less than the window of 1h")
 	if strings.Contains(output, "s3cret") || strings.Contains(output, "--burst") {
 		t.Errorf("the report shows a key, or a burst that the limiter cannot take:\n%s", output)
+	}
+	if _, stderr, err := o.Run(strings.Fields("guard replay --policy api --rate 5/h --fail-over 46")...); err == nil || !strings.Contains(stderr, "7 of 15 requests") {
+		t.Errorf("--fail-over passes the draft (%v): %s", err, stderr)
 	}
 	login := askGuard[api.LiveReplay](o, "replay", jsonBody(`{"policy": "login", "rate": "3/h"}`))
 
