@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Measures the plugin beside its baselines. Use an idle machine. The suites wrk and drop
+# Measures the plugin beside its baselines. Use an idle machine. The suites of whole servers
 # print the median of the rounds, with the lowest and the highest. The others
 # print benchstat's comparisons, whose first column is the baseline. The suite overload
 # runs once, and prints how many visitors each defence serves under a flood.
@@ -8,7 +8,7 @@
 #   scripts/bench.sh lists wrk             some suites
 #   GUARD_ROUNDS=15 scripts/bench.sh wrk   more rounds, for narrower intervals
 #
-# GUARD_CASES is a regular expression that chooses cases of the wrk suite, each with
+# GUARD_CASES is a regular expression that chooses cases of such a suite, each with
 # its baseline. GUARD_TURNS is how many turns of 50 ms a case has in a round, 30 by default:
 #
 #   GUARD_CASES='^caddy/' GUARD_TURNS=15 GUARD_ROUNDS=5 scripts/bench.sh wrk
@@ -16,7 +16,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 . ./scripts/tools.sh
 
-suites=(chain challenge pages wrk overload load_shed drop lists geo limiter store bans replay)
+suites=(chain challenge pages wrk flood features layer4 sites commands overload load_shed drop lists geo limiter store bans replay)
 rounds=${GUARD_ROUNDS:-7}
 results=bin/bench
 mkdir -p "$results"
@@ -36,6 +36,11 @@ measure() {
 	challenge) own_rounds integration/load Challenge -benchtime 1x -cpu 1 ;;
 	pages) own_rounds integration/load Pages -benchtime 1x ;;
 	wrk) own_rounds integration/load EndToEnd -benchtime 1x ;;
+	flood) own_rounds integration/load Flood -benchtime 1x ;;
+	features) own_rounds integration/load Features -benchtime 1x ;;
+	layer4) own_rounds integration/load Layer4 -benchtime 1x ;;
+	sites) own_rounds integration/load ManySites -benchtime 1x ;;
+	commands) own_rounds integration/load Commands -benchtime 1x ;;
 	load_shed) own_rounds integration/load IdleLoadShed -benchtime 1x -cpu 1 ;;
 	overload) once integration/load Overload -benchtime 1x ;;
 	drop) own_rounds integration/load 'DropBanned|NFTables' -benchtime 1x ;;

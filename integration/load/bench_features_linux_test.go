@@ -49,6 +49,9 @@ var features = []feature{
 	{"distinct", "`count_status` with `distinct`", limiterWith("count_status 200 after\ndistinct path"), browsing},
 	{"reserving", "`count_status` that reserves", limiterWith("count_status 401"), browsing},
 	{"wait", "`wait` and `concurrent`, with room", limiterWith("wait 1s\nconcurrent 10"), browsing},
+	{"crawlers", "`bot_acl deny ai`, for a browser", "bot_acl deny ai", browsing},
+	{"shed", "An idle `load_shed`", "load_shed", browsing},
+	{"four-lines", "The four lines", "ban_scanners\nprotect_login /login\nbot_acl deny ai\nload_shed", browsing},
 	{"quota", "A monthly quota with its headers", "rate_limit 100000/month {\npolicy_headers ietf\n}", browsing},
 }
 
@@ -100,7 +103,7 @@ func BenchmarkFeatures(b *testing.B) {
 	w := benchWorld(b)
 	// A site reads its bodies, as an upstream would.
 	const answer = "vars length {http.request.body}\nrespond ok\n}\n"
-	config := "{" + guardedSites + ":$PORT_PLAIN {\n" + answer + `
+	config := "{" + strings.Replace(guardedSites, "guard {", "guard {\ncrawlers {\nranges all off\nresolvers off\n}", 1) + ":$PORT_PLAIN {\n" + answer + `
 https://localhost:$PORT_SECURE {
 	respond ok
 }

@@ -80,7 +80,8 @@ func BenchmarkCommands(b *testing.B) {
 		return 1
 	}}}
 	for _, command := range []string{
-		"status", "top", "explain " + clients[7], "bans", "bans " + clients[7], "bans --plain", "overrides", "replay --policy quota --rate 10/month",
+		"status", "top", "explain " + clients[7], "bans", "bans " + clients[7], "bans --plain", "overrides", "usage quota", "unban " + clients[8],
+		"replay --policy quota --rate 10/month",
 		"ban 192.0.2.1 --for 1h", "exempt 192.0.2.2 --for 1h", "reset " + clients[9], "set quota 2000/month",
 	} {
 		args := append(append([]string{"guard"}, strings.Fields(command)...), "--address", c.Address("ADMIN"))

@@ -1,6 +1,7 @@
 package cases
 
 import (
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -17,10 +18,10 @@ func TestACaseIsReadWhole(t *testing.T) {
 	}
 	c, r := all[0], all[0].Request
 	if c.Line != 2 || c.Repeat != 4 || c.Status != 401 || c.After != 48*time.Hour || c.Expect != "429" || c.URL != "https://example.com/api?a=1" ||
-		r.Method != "POST" || r.Peer != "10.0.0.1" || r.Header.Get("X-Count") != "007" || len(r.Header["Cookie"]) != 2 || r.Header.Get("Content-Type") != "application/json" {
+		r.Method != http.MethodPost || r.Peer != "10.0.0.1" || r.Header.Get("X-Count") != "007" || len(r.Header["Cookie"]) != 2 || r.Header.Get("Content-Type") != "application/json" {
 		t.Errorf("%+v", c)
 	}
-	if plain := all[1]; plain.Repeat != 1 || plain.Request.Method != "GET" || len(plain.Request.Header) != 0 {
+	if plain := all[1]; plain.Repeat != 1 || plain.Request.Method != http.MethodGet || len(plain.Request.Header) != 0 {
 		t.Errorf("%+v", plain)
 	}
 }

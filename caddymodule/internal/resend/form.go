@@ -78,7 +78,7 @@ func (m *Memory) appendAll(data []byte, from io.Reader, most int) ([]byte, error
 		switch {
 		case len(data) > most:
 			return nil, ErrUnreadable
-		case err == io.EOF: //nolint:errorlint // a wrapped EOF is a truncated body
+		case err == io.EOF: // a wrapped EOF is a truncated body
 			return data, nil
 		case err != nil:
 			return nil, ErrUnreadable

@@ -124,9 +124,10 @@ func (c *Control) OperatorBans() (all []bans.Ban) {
 
 func show(b *bans.Ban) api.Ban {
 	shown := b.Show(bans.Millis(time.Now().UnixMilli()))
-	if b.Reason == ReasonOperatorBan {
+	switch b.Reason {
+	case ReasonOperatorBan:
 		shown.Policy, shown.Override = "", b.Policy
-	} else if b.Reason == crowdsec.Name {
+	case crowdsec.Name:
 		showDecision(b, &shown)
 	}
 	return shown

@@ -64,7 +64,7 @@ func (t taking) keep(hold *Hold, s *step, reserved *reservation) *Hold {
 	source := l.costSource(t.group.Price)
 	metered := source != nil && (charge.Spent || l.Calendar != nil)
 	awaits := l.Counted != nil && (charge.Spent || limit.Defers(t.charges, charge))
-	maySucceed := l.Successes.matter() && (awaits || charge.Spent)
+	maySucceed := l.heedsSuccess() && (awaits || charge.Spent)
 	if !metered && !awaits && !maySucceed && !charge.Holding {
 		return hold
 	}

@@ -14,7 +14,7 @@ const trustLasts, renewTrust = 30 * setting.Day, setting.Day
 // Successes are the options `clear_status` and `trust_status`. Each is nil if it is not set.
 type Successes struct{ Clears, Trusts *statuses.Set }
 
-func (s *Successes) matter() bool { return s.Clears != nil || s.Trusts != nil }
+func (s *Successes) heedsSuccess() bool { return s.Clears != nil || s.Trusts != nil }
 
 // trust says whether a key has succeeded at an event's address.
 type trust uint8

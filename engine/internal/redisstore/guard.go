@@ -84,7 +84,8 @@ func (r *request) readGuarded() error {
 	}
 	r.reply, rest = rest[:length], rest[length:]
 	for i := range r.copies {
-		c, ok := &r.copies[i], false
+		c := &r.copies[i]
+		var ok bool
 		if c.stored, rest, ok = readState(rest); !ok {
 			return errBadReply
 		}

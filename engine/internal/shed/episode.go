@@ -274,7 +274,8 @@ func (s *Shedder) runEpisode(now int64) {
 	e := s.episode
 	s.unseatLingerers(now)
 	backlog := 0
-	for r, next := s.flight.oldest, (*Request)(nil); r != nil; r = next {
+	var next *Request
+	for r := s.flight.oldest; r != nil; r = next {
 		next = r.newer
 		e.line.accrue(r, now)
 		if r.began < e.began {

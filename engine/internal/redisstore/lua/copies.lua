@@ -81,7 +81,8 @@ end
 local function setCounts(b, request, position, counts, events)
   b.start, b.window, b.count, b.extra, b.late, b.others = 0, 0, 0, 0, false, {}
   for i = 1, counts do
-    local c, late = i == 1 and b or {}, nil
+    local c = i == 1 and b or {}
+    local late
     c.start, c.window, c.count, c.extra, late, position = unpackAt(COUNT, request, position)
     c.late = late == 1 and (i > 1 or b.banned == 0)
     b.others[i - 1] = i > 1 and c or nil
