@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"path"
 	"regexp"
 	"slices"
@@ -81,7 +82,10 @@ func (s *sandbox) load(t *testing.T, released releasedConfig, text string) (site
 }
 
 func (s *sandbox) tryLoad(t *testing.T, released releasedConfig, text string) (sites, streams []int, err error) {
-	s.Reload(emptyConfig)
+	// Counts and bans outlast a config, so that undoing an edit finds them.
+	s.Stop()
+	must(t, os.RemoveAll(s.Path("data")))
+	s.Start(emptyConfig)
 	s.redis.Do("FLUSHALL")
 	s.loads++
 
