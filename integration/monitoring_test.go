@@ -113,7 +113,11 @@ func (q promQuery) labelsUsed(matchers string) map[string][]string {
 // with its first increment would miss that increment.
 func TestMonitoringMatchesARealScrape(t *testing.T) {
 	t.Parallel()
-	c := ct.New(t).WriteFile("deny.txt", "192.0.2.1\n").Start(ct.Site(`
+	c := ct.New(t).WriteFile("deny.txt", "192.0.2.1\n")
+	// Nothing listens on CrowdSec's port, and its series are there all the same.
+	c.ExpectError("CrowdSec")
+	c.Start(ct.Site(`
+		crowdsec http://127.0.0.1:$PORT_CROWDSEC key
 		store default redis `+redistest.Start(t, redistest.Options{}).URL()+`
 		geo_locator default geofeed {
 			entry 192.0.2.0/24,US
