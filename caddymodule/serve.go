@@ -87,8 +87,14 @@ func (g *guard) judge(w http.ResponseWriter, r *http.Request, p *passage) error 
 	if g.challenges {
 		p.errand = cmp.Or(p.errand, notePass(r, &event, decisions))
 	}
-	p.quota = g.share(r, gate, decisions)
-	p.charge = describe.Usage(r, decisions, gate.Peeks())
+	if gate.Kind() == engine.KindRateLimit {
+		describe.Quota(r, decisions, gate.Peeks())
+		p.charge = describe.Usage(r, decisions, gate.Peeks())
+	}
+	if g.annotates {
+		describe.Locations(r, decisions)
+		p.quota = respond.QuotaFieldsOf(decisions)
+	}
 	refusal := decisions.Refusal()
 	if refusal == nil {
 		describe.Served(r, decisions)
@@ -105,18 +111,6 @@ func (g *guard) turnAway(w http.ResponseWriter, r *http.Request, event *engine.E
 		a.AddChallengePage(event, refusal)
 	}
 	return g.refuse(w, r, &a)
-}
-
-// share tells the rest of the request what options have asked for, whatever the verdict.
-func (g *guard) share(r *http.Request, gate *engine.Gate, decisions engine.Decisions) respond.QuotaFields {
-	if gate.Kind() == engine.KindRateLimit {
-		describe.Quota(r, decisions, gate.Peeks())
-	}
-	if !g.annotates {
-		return nil
-	}
-	describe.Locations(r, decisions)
-	return respond.QuotaFieldsOf(decisions)
 }
 
 func (g *guard) refuse(w http.ResponseWriter, r *http.Request, a *respond.Answer) error {

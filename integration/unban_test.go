@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -57,7 +58,8 @@ func TestUnbanLiftsWhatBansListsAndKeepsAPaidQuota(t *testing.T) {
 	o.run("unban 10.0.0.0/8", "has no ban")
 
 	// The access log names the key as explain does, and never shows it.
-	hashed := askGuard[api.Explanation](o, "explain", jsonBody(`{"address":"203.0.113.7","key":"secret"}`)).Policies[0].Key
+	verdicts := askGuard[api.Explanation](o, "explain", jsonBody(`{"address":"203.0.113.7","key":"secret"}`)).Policies
+	hashed := verdicts[slices.IndexFunc(verdicts, func(v api.Verdict) bool { return v.Policy == "plan" })].Key
 	ct.Eventually(t, "the refusals to be logged", func() bool { return len(o.Logs(`"guard_policy":"plan"`, `"guard_key":"`+hashed+`"`)) == 2 })
 	o.WantLogs(1, `"guard_policy":"login"`, `"guard_key":"203.0.113.7"`)
 	o.WantLogs(0, `"guard_reason":"address_denied"`, "guard_key")

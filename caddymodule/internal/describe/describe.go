@@ -28,6 +28,10 @@ func Served(r *http.Request, decisions engine.Decisions) {
 
 const policyPlaceholder, reasonPlaceholder, retryAfterPlaceholder = "guard.policy", "guard.reason", "guard.retry_after"
 
+// These variables say that a request's placeholders have a provider. Asking the replacer
+// for an unknown placeholder would run all of Caddy's providers, which costs half a microsecond.
+const objectedVar, quotaVar = "guard_objected", "guard_has_quota"
+
 // Objection tells placeholders and the access log of an objection. Of several,
 // the last stands, which is the refusal if there is one.
 func Objection(r *http.Request, d *engine.Decision) {
@@ -36,16 +40,14 @@ func Objection(r *http.Request, d *engine.Decision) {
 		objectionOf(d).setIn(repl)
 	} else {
 		repl.Map(objectionOf(d).get)
+		caddyhttp.SetVar(r.Context(), objectedVar, true)
 	}
 	setLocationOf(repl, d)
 	Log(r, d)
 }
 
 // HasObjection reports whether a policy has objected to the request so far.
-func HasObjection(r *http.Request) bool {
-	_, known := host.Replacer(r).Get(policyPlaceholder)
-	return known
-}
+func HasObjection(r *http.Request) bool { return caddyhttp.GetVar(r.Context(), objectedVar) != nil }
 
 // OfConnection sets the placeholders that a layer4 decision calls for. It adds no
 // provider, since other goroutines may be reading the connection's placeholders.

@@ -3,6 +3,8 @@ package describe
 import (
 	"net/http"
 
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/engine"
 )
@@ -20,7 +22,7 @@ func Quota(r *http.Request, decisions engine.Decisions, peeks bool) {
 			shown = d
 		}
 	}
-	_, described := repl.Get(limitPlaceholder)
+	described := caddyhttp.GetVar(r.Context(), quotaVar) != nil
 	var left quotaLeft
 	switch {
 	case shown != nil && shown.Quota.Window != 0:
@@ -37,6 +39,7 @@ func Quota(r *http.Request, decisions engine.Decisions, peeks bool) {
 	}
 	if !described {
 		repl.Map(left.get)
+		caddyhttp.SetVar(r.Context(), quotaVar, true)
 		return
 	}
 	names := []string{limitPlaceholder, remainingPlaceholder, resetPlaceholder, usedPlaceholder, costPlaceholder}
