@@ -74,6 +74,7 @@ func BenchmarkCommands(b *testing.B) {
 	for n := range clients {
 		clients[n] = scanner(n)
 	}
+	wantStatus(b, http.StatusOK, c.Address("PORT"), "/", clients)
 	wantStatus(b, http.StatusTooManyRequests, c.Address("PORT"), "/.env", clients)
 	cases := []workCase{{comparison{"version", "", "`caddy version`"}, 0, func(b *testing.B) int {
 		must(b, c.Command("version").Run())
