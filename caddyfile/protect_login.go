@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"net/http"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -61,8 +62,22 @@ func ProtectLogin(d *caddyfile.Dispenser, at Site) ([]Route, error) {
 	if err := s.place(l, at, append(slices.Clip(l.args), at.Matcher)[0]); err != nil {
 		return nil, err
 	}
-	routes := []Route{{Paths: l.args, ExceptMethods: []string{http.MethodGet, http.MethodHead, http.MethodOptions}, Limiters: s.limiters()}}
+	routes := []Route{{Paths: withFormats(l.args), ExceptMethods: []string{http.MethodGet, http.MethodHead, http.MethodOptions}, Limiters: s.limiters()}}
 	return routes, checkRoutes(l, routes)
+}
+
+// withFormats adds /login.* to /login. Rails gives /login.json and /login.html to the
+// same action, so a guesser could otherwise post there uncounted.
+func withFormats(paths []string) []string {
+	all := slices.Clone(paths)
+	for _, written := range paths {
+		stem := strings.TrimSuffix(written, "/")
+		// A second star would change what the first one means.
+		if stem != "" && path.Ext(stem) == "" && !strings.Contains(stem, "*") {
+			all = append(all, stem+".*")
+		}
+	}
+	return all
 }
 
 func (s *login) options() options {
