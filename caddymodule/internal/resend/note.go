@@ -80,6 +80,10 @@ func RestoreNotes(r *http.Request) *Notes {
 		if err != nil || !ok {
 			continue
 		}
+		// On HTTPS our own notes have the prefix. A sibling host can set any other, so that only takes trust away.
+		if r.TLS != nil && siteOf(r) != unstated && !strings.HasPrefix(name, securePrefix) {
+			t.byUser, t.origin, t.referer = false, "", ""
+		}
 		// A flood of notes must not hide the one that matters, so it takes all trust away.
 		if len(traces) == mostNotes {
 			traces[0] = trace{withholds: true}

@@ -2,6 +2,7 @@ package resend
 
 import (
 	"bytes"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -139,6 +140,7 @@ func TestAFormIsNeverMoreTrustedThanItWas(t *testing.T) {
 		{claimed, []string{siteField, "same-site", "Origin", "https://user.example.com"}, "same-site|null||"},
 		{claimed, []string{siteField, "same-origin", "Origin", own, "Cookie", "strict=1"}, "same-origin|" + own + "|" + own + "/form|strict=1"},
 		{plain, []string{"Origin", "http://other.test"}, "|null||"},
+		{claimed, []string{"Origin", "http://other.test"}, "|null||"},
 	} {
 		if got := seen(sendBack(t, c.sealed, c.fields...)); got != c.want {
 			t.Errorf("sent with %q, the upstream sees %q, want %q", c.fields, got, c.want)
@@ -157,6 +159,7 @@ func TestNotes(t *testing.T) {
 		{"same-origin", own, "same-origin||https://example.com/x|lax=1; strict=1"},
 		{"same-origin", own + "; " + foreign + "; " + own, "cross-site||https://other.test/|lax=1"},
 		{"same-origin", strings.Repeat(own+"; ", mostNotes) + foreign, "cross-site|||"},
+		{"", own, "||https://example.com/x|lax=1; strict=1"},
 		{"cross-site", own, "cross-site|||lax=1; strict=1"},
 		{"same-origin", elsewhere, "same-origin|||lax=1; strict=1; " + elsewhere},
 	} {
@@ -167,6 +170,18 @@ func TestNotes(t *testing.T) {
 	}
 	if long := note(siteField, "cross-site", "Referer", "https://other.test/"+strings.Repeat("a", 5000), "Cookie", strings.Repeat("a=b; ", 1000)); len(long) > 4000 {
 		t.Errorf("no browser keeps a cookie of %d bytes", len(long))
+	}
+}
+
+func TestASiblingHostsNoteCannotNameTheReferrer(t *testing.T) {
+	const own = "https://example.com"
+	note := string(AppendNote(nil, request(http.MethodGet, nil, siteField, "same-site", "Origin", own, "Referer", own+"/admin"), "/a?b"))
+	for cookie, want := range map[string]string{note: "same-site|||", securePrefix + note: "same-site|" + own + "|" + own + "/admin|"} {
+		r := request(http.MethodGet, nil, siteField, "same-site", "Referer", "https://user.example.com/", "Cookie", cookie)
+		r.TLS = new(tls.ConnectionState)
+		if RestoreNotes(r); seen(r) != want {
+			t.Errorf("with %.30s the upstream sees %q, want %q", cookie, seen(r), want)
+		}
 	}
 }
 

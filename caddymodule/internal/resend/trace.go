@@ -154,11 +154,14 @@ func (t *trace) restoreFields(r *http.Request) {
 	if siteOf(r) > t.site {
 		return
 	}
-	user := ""
-	if t.byUser {
+	from, user := t.site, ""
+	// A browser that states nothing may be on any site, so no trace can vouch for it.
+	if siteOf(r) == unstated && from != crossSite {
+		from = unstated
+	} else if t.byUser {
 		user = "?1"
 	}
-	setField(r, siteField, siteNames[t.site])
+	setField(r, siteField, siteNames[from])
 	setField(r, userField, user)
 	setField(r, "Origin", t.origin)
 	setField(r, "Referer", t.referer)
