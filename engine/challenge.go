@@ -38,7 +38,8 @@ type (
 // The values that go with those.
 const (
 	PassCookie, AttributePlainPath, ReasonBanned = challenge.CookieName, key.AttributePlainPath, verdict.ReasonBanned
-	NoErrand, ErrandPreflight, ErrandSiteFile    = browser.NoErrand, browser.Preflight, browser.SiteFile
+	NoErrand, ErrandPreflight                    = browser.NoErrand, browser.Preflight
+	ErrandSiteFile, ErrandWellKnown              = browser.SiteFile, browser.WellKnown
 )
 
 // ShowsPage reports whether a browser will show the answer to a request to a person.

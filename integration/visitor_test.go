@@ -144,7 +144,7 @@ func TestAChallengeLosesNothing(t *testing.T) {
 		if got := upstream.only(t, "/app.webmanifest"); got.uri != "/app.webmanifest" || got.header["X-Original-Url"] != nil {
 			t.Errorf("the upstream got %+v", got)
 		}
-		c.Want(200, "/.well-known/webfinger?resource=a", from)
+		c.Want(200, "/.well-known/webfinger?p=1&resource=a", from)
 		wantTexts(t, upstream.only(t, "/.well-known/webfinger").uri, "?resource=a")
 
 		preflight := []ct.Option{ct.Method("OPTIONS"), ct.Header("Origin", "https://app.test"), ct.Header("Access-Control-Request-Method", "PUT")}

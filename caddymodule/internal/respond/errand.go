@@ -2,7 +2,9 @@ package respond
 
 import (
 	"errors"
+	"maps"
 	"net/http"
+	"slices"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -20,13 +22,29 @@ func Confine(r *http.Request, errand engine.Errand, next caddyhttp.Handler) cadd
 	delete(r.Header, "Content-Length")
 	switch errand {
 	case engine.ErrandSiteFile:
-		// A front controller may go by the query alone, as in /favicon.ico?p=123.
-		r.URL.RawQuery = ""
-		r.RequestURI = r.URL.RequestURI()
+		keepParameters(r)
+	case engine.ErrandWellKnown:
+		if r.URL.Path == "/.well-known/nostr.json" {
+			keepParameters(r, "name")
+		} else {
+			keepParameters(r, "resource", "rel") // those of WebFinger
+		}
 	case engine.ErrandPreflight:
 		return withoutBody{next}
 	}
 	return next
+}
+
+// keepParameters drops the rest of the query, since a front controller may go by that alone, as in /favicon.ico?p=123.
+func keepParameters(r *http.Request, names ...string) {
+	query := r.URL.Query()
+	maps.DeleteFunc(query, func(name string, _ []string) bool { return !slices.Contains(names, name) })
+	r.URL.RawQuery = query.Encode()
+	r.RequestURI = r.URL.RequestURI()
+	// PHP is given the request as it first came.
+	if original, ok := r.Context().Value(caddyhttp.OriginalRequestCtxKey).(http.Request); ok && original.URL != nil {
+		original.URL.RawQuery = r.URL.RawQuery
+	}
 }
 
 // withoutBody passes on only the status and the header, since many servers answer OPTIONS as they do GET.
