@@ -13,8 +13,8 @@ trap 'chmod -R u+w "$work"; rm -rf "$work"' EXIT
 git clone --quiet "file://$checkout" "$work/clone"
 commit=$(git rev-parse --short HEAD)
 caddy=github.com/caddyserver/caddy/v2
-# caddy-l4 requires this version or a later one.
-oldest=v2.11.4
+# Earlier versions do not compile with the libraries that go.mod requires.
+oldest=v2.11.5
 
 # These tests also need the embedded pages, texts, scripts and dashboard.
 usual='TestQuickstart|TestVersion|TestModulesAreListed|TestEveryExampleValidates|TestChallenge$|Language|TestDashboard$|TestStoreGivesAFleetOneQuota'
