@@ -67,10 +67,11 @@ check_vendored() {
 	passes "$usual"
 }
 
-# Unless GUARD_TESTS chooses some, this one runs every black-box test but those of versions.
+# Unless GUARD_TESTS chooses some, this one runs the black-box tests. It leaves out those of versions, those that
+# need the tests' own storage module, and one that relies on a later Caddy's request_body.
 check_oldest() {
 	build_clone --replace "$caddy=$caddy@$oldest"
-	GUARD_CADDY="$work/caddy" go test -vet=off -count=1 -run "${GUARD_TESTS:-.}" -skip TestVersion ./integration
+	GUARD_CADDY="$work/caddy" go test -vet=off -count=1 -run "${GUARD_TESTS:-.}" -skip 'TestVersion|StorageThatHangs|FollowTheStorage|EveryStorageModule|HardenedEdge' ./integration
 }
 
 check_moved() {
