@@ -277,8 +277,8 @@ func TestLabelsAndChargesReachTheOperator(t *testing.T) {
 	for i := range 20 {
 		o.Get("/monthly", asCustomer("globex"), onPlan(fmt.Sprint("invented", i)))
 	}
-	o.Get("/monthly", asCustomer("globex"), onPlan("enterprice"))
-	o.run("status", `"Pro" (did you mean "pro"?)`, `"enterprice" (did you mean "enterprise"?)`)
+	o.Get("/monthly", asCustomer("globex"), onPlan("enterprise2"))
+	o.run("status", `"Pro" (did you mean "pro"?)`, `"enterprise2" (did you mean "enterprise"?)`)
 	if status := o.policy("monthly"); len(status.UnknownTiers) != 8 || status.Fault {
 		t.Errorf("the status is %+v", status)
 	}
