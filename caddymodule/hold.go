@@ -74,6 +74,9 @@ type statusWatcher struct {
 
 // FirstByte implements [firstbyte.Listener].
 func (w *statusWatcher) FirstByte(status int) {
+	if w.hold.AwaitsSuccess() && !mayHaveSignedIn(w.request, status, w.Header()) {
+		w.hold.RuleOutSuccess()
+	}
 	switch {
 	case respond.WasRefused(w.request), w.credentials.onlyAsks(status, w.Header()["Www-Authenticate"], w.returnedError):
 		w.hold.Settle(uncountedStatus, engine.Now())

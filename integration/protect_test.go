@@ -200,6 +200,27 @@ func TestStrangersCannotLockTheOwnerOut(t *testing.T) {
 	}
 }
 
+func TestBeingSentBackToTheLoginClearsNothingAndEarnsNoTrust(t *testing.T) {
+	t.Parallel()
+	c := ct.Start(t, startLimitBackend(t).site("", "protect_login /login {\nuser form:email\n}"))
+	for n, step := range []struct {
+		path, location string
+		guesses        int
+	}{
+		{"/login/", "/login", 1}, {"/LOGIN", "/login", 1}, {"/login.json", "/login", 1}, {"/login", "/login?error", 1},
+		{"/login", "/home", 5}, {"/login/", "/home", 5},
+	} {
+		account, from := fmt.Sprint("user", n), fmt.Sprint("192.0.2.", n+1)
+		guess := func(i int) int { return signIn(c, fmt.Sprintf("203.0.%d.%d", n, i+1), account, 401) }
+		signInOften(4, guess, 401)
+		c.Get(step.path+"?status=302&to="+step.location, ct.From(from), ct.Post(limitFormType, "email="+account))
+		guesses := signInOften(6, guess, 401)
+		if trusted := signIn(c, from, account, 401) == 401; guesses != step.guesses || trusted != (step.guesses == 5) {
+			t.Errorf("after a redirect from %s to %s: %d more guesses, want %d; trusted: %v", step.path, step.location, guesses, step.guesses, trusted)
+		}
+	}
+}
+
 func TestClearStatusForgetsOnlyThatKeysFailures(t *testing.T) {
 	t.Parallel()
 	c := ct.Start(t, startLimitBackend(t).site("", "rate_limit /login 3/h {\nkey client_ip form:email\ncount_status 401\nclear_status 2xx\n}"))

@@ -29,6 +29,7 @@ const (
 // The query says what else it does:
 //
 //	status=401  answers with that status
+//	to=/path    sets that Location
 //	hold        waits for finish, or for the client to leave, before the status
 //	stream      sends one line, then waits likewise
 //	hints       sends 103 first
@@ -59,6 +60,7 @@ func startLimitBackend(t *testing.T) *limitBackend {
 			w.Header().Set("X-RateLimit-Limit", "777")
 		}
 		w.Header()["Seen-Limited"] = r.Header["X-Guard-Rate-Limited"]
+		w.Header()["Location"] = query["to"]
 		w.Header()["Seen-Plan"] = r.Header["X-Plan"]
 		if query.Has("stream") {
 			fmt.Fprintln(w, "first")

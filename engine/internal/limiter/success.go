@@ -73,6 +73,16 @@ func (l *Limiter) attemptOf(ev *verdict.Event, s *step, charge *limit.Charge) at
 	return a
 }
 
+// AwaitsSuccess reports whether a status could clear failures or earn trust.
+func (h *Hold) AwaitsSuccess() bool { return h != nil && h.attempts != nil }
+
+// RuleOutSuccess keeps the status that follows from doing either.
+func (h *Hold) RuleOutSuccess() {
+	if h != nil {
+		h.attempts = nil
+	}
+}
+
 // settle follows the refund of what the event had reserved.
 func (a *attempt) settle(now int64, status int) {
 	l, c := a.limiter, &a.charge
