@@ -70,6 +70,9 @@ func serveVisitedSite(w http.ResponseWriter, r *http.Request) {
 		header.Set("Access-Control-Allow-Origin", r.Header.Get("Origin"))
 		header.Set("Access-Control-Allow-Credentials", "true")
 		header.Set("Access-Control-Allow-Methods", "PUT")
+	case query.Get("redirect") == "again":
+		http.Redirect(w, r, r.URL.Path+"/target", http.StatusTemporaryRedirect)
+		return
 	case query.Has("redirect"):
 		http.Redirect(w, r, r.URL.Path+"/target", http.StatusSeeOther)
 		return
@@ -204,6 +207,8 @@ func testVisitors(t *testing.T, openTab browsertest.OpenTab) {
 		{"another site's link over HTTP, redirected", plain, true, -1, "?redirect"},
 		{"another site's link to a text", secure, true, -1, "#:~:text=needle"},
 		{"another site's link to a text, redirected", secure, true, -1, "?redirect#:~:text=needle"},
+		{"an upload over HTTP, posted again elsewhere", plain, false, 50_000, "?redirect=again"},
+		{"another site's form, posted again elsewhere", secure, true, 0, "?redirect=again"},
 	} {
 		t.Run(story.name+" arrives as it was sent", func(t *testing.T) {
 			v, start := signedIn(t, story.origin), story.origin
@@ -241,7 +246,7 @@ func testVisitors(t *testing.T, openTab browsertest.OpenTab) {
 				t.Errorf("something is left over: %s", got)
 			}
 			if story.size >= 0 && !redirected {
-				v.eval("history.back()")
+				v.eval("setTimeout(() => history.back())") // the answer must come before the page goes
 				v.await(fmt.Sprintf("location.pathname != %q && %s", last, arrived))
 				upstream.only(t, last)
 			}

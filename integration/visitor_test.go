@@ -121,8 +121,10 @@ func TestAChallengeLosesNothing(t *testing.T) {
 			t.Errorf("the upstream got %+v", got)
 		}
 		// A limiter before the challenge reads the form that is held, and not its wrapping.
-		c.Want(200, "/login", append(form, postOfPage(t, page))...)
-		c.Want(429, "/login", append(form, ct.Post(limitFormType, "user=a"))...)
+		c.Want(400, "/login", append(form, postOfPage(t, page))...) // it was sealed for another path
+		login := c.Want(403, "/login", append(asBrowser("203.0.113.200", "same-origin", "navigate", "document"), ct.Post(limitFormType, "user=b"))...).Body
+		c.Want(429, "/login", append(form, postOfPage(t, login))...)
+		c.Want(200, "/login", append(form, ct.Post(limitFormType, "user=a"))...)
 
 		damaged := strings.Replace(page, `_form" value="`, `_form" value="AAAA`, 1)
 		wantTexts(t, c.Want(400, "/comment", append(form, postOfPage(t, damaged))...).Body, "could not be read")

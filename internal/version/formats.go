@@ -10,6 +10,7 @@ const (
 	ChallengeSecret = 1
 	ChallengePass   = 2
 	ChallengeTrace  = 1
+	ChallengeForm   = 1
 	Counts          = 2
 	Limiters        = 1
 	Parts           = 1
@@ -35,6 +36,7 @@ func Formats() []Format {
 		{"challenge_secret", ChallengeSecret, "guard/challenge.json in Caddy's storage"},
 		{"challenge_pass", ChallengePass, "a cookie in the visitor's browser"},
 		{"challenge_trace", ChallengeTrace, "a cookie or a challenge page, until the browser has repeated its request"},
+		{"challenge_form", ChallengeForm, "a challenge page, for two hours at most"},
 		{"counts", Counts, "guard/counts/ in Caddy's storage"},
 		{"usage", Usage, "guard/usage/ in Caddy's storage, and Redis"},
 		{"limiters", Limiters, "guard/limiters.json in Caddy's storage"},

@@ -1,23 +1,21 @@
 package resend
 
 import (
-	"bytes"
 	"crypto/rand"
 	"encoding/base64"
+	"encoding/binary"
 	"errors"
 	"io"
 	"net/http"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/caddyguard/caddy-guard/caddymodule/internal/budget"
+	"time"
 )
 
 // A challenged post goes back to the browser, sealed, and the page posts it as its one field:
 //
-//	ticket | trace | body
+//	ticket | expiry | destination | trace | body
 //
 // The ticket is also the name of a cookie that the page's script sets. Anyone can have a form
 // sealed with any trace, so the trace is believed only if the site's own page has sent it.
@@ -29,23 +27,23 @@ const (
 
 	ticketPrefix = CookiePrefix + "form_"
 	ticketLength = 16
-	// mostHead bounds the ticket and the trace, and sealRoom what sealing adds.
+	// mostHead bounds all before the body, and sealRoom what sealing adds.
 	mostHead, sealRoom = 16 << 10, 64
 	// mostDrained bounds the reading of a body that is not held.
 	mostDrained = 256 << 20
 
-	// Each request may read ownBytes. Beyond that it borrows, also for the page that will hold the form.
-	ownBytes, sharedBytes, bytesPerByte = 32 << 10, 128 << 20, 3
+	// formLasts allows for the wait of without_script, and for a tab that the browser has put to sleep.
+	formLasts = 2 * time.Hour
+	// The expiry is in Unix seconds.
+	expiryAt, destinationAt, traceAt = ticketLength, expiryAt + 8, destinationAt + len(destination{})
 
 	urlencoded = "application/x-www-form-urlencoded"
 )
 
-var shared = budget.Budget{Size: sharedBytes}
-
 // The ways in which a form that the page has posted cannot be restored.
 var (
 	ErrNoRoom     = errors.New("too many large forms are being read at once")
-	ErrUnreadable = errors.New("the form is damaged, or was sealed under another secret")
+	ErrUnreadable = errors.New("the form is damaged or too old, or was sealed for another address or under another secret")
 )
 
 // Sealer encrypts and authenticates, in place where it can.
@@ -54,65 +52,40 @@ type Sealer interface {
 	Unseal(sealed []byte) ([]byte, error)
 }
 
-// Memory is what one request has borrowed for a form.
-type Memory struct{ loan budget.Loan }
-
-// MemoryFor must be followed by [Memory.Release].
-func MemoryFor(client netip.Addr) *Memory { return &Memory{budget.LoanFor(client)} }
-
-// Release gives the memory back.
-func (m *Memory) Release() { shared.TakeBack(&m.loan) }
-
-// appendAll reads up to most bytes in all. It takes memory only as bytes arrive, so that announcing a body costs nothing.
-func (m *Memory) appendAll(data []byte, from io.Reader, most int) ([]byte, error) {
-	for {
-		if len(data)+sealRoom >= cap(data) {
-			size := min(max(2*cap(data), 4<<10), most+sealRoom+1)
-			if size > ownBytes && !shared.Lend(&m.loan, bytesPerByte*int64(size-cap(data))) {
-				return nil, ErrNoRoom
-			}
-			data = append(make([]byte, 0, size), data...)
-		}
-		n, err := from.Read(data[len(data) : cap(data)-sealRoom])
-		data = data[:len(data)+n]
-		switch {
-		case len(data) > most:
-			return nil, ErrUnreadable
-		case err == io.EOF: // a wrapped EOF is a truncated body
-			return data, nil
-		case err != nil:
-			return nil, ErrUnreadable
-		}
-	}
-}
-
 // isForm reports the types that a browser's form can have.
 func isForm(contentType string) bool {
 	mediaType, _, _ := strings.Cut(contentType, ";")
 	return slices.Contains([]string{urlencoded, "multipart/form-data", "text/plain"}, strings.ToLower(strings.TrimSpace(mediaType)))
 }
 
-// Hold reads a post and seals it. ticket is a cookie, as name=value. sealed is nil for a post that cannot be held.
-func (m *Memory) Hold(r *http.Request, sealer Sealer) (sealed, ticket []byte) {
-	t, number := traceOf(r), rand.Text()[:ticketLength]
-	t.contentType = field(r, "Content-Type")
-	head := t.appendTo([]byte(number))
+// Hold reads a post and seals it. It returns nil for a post that cannot be held.
+func (m *Memory) Hold(r *http.Request, sealer Sealer) *Sealed {
 	if r.Header["Expect"] != nil {
-		return nil, nil
+		return nil
 	}
-	if r.ContentLength <= MostForm && len(head) <= mostHead && isForm(t.contentType) && r.Header["Content-Encoding"] == nil {
+	t, number, to := traceOf(r), rand.Text()[:ticketLength], destinationOf(addressOf(r))
+	t.contentType = field(r, "Content-Type")
+	head := t.appendTo(slices.Concat([]byte(number), make([]byte, destinationAt-expiryAt), to[:]))
+	sealed := &Sealed{Ticket: []byte(ticketPrefix + number + "=1"), memory: m}
+	seal := func(form []byte) ([]byte, error) {
 		// An earlier handler may have used up a part of the body.
-		form, err := m.appendAll(slices.Clip(head), r.Body, len(head)+MostForm)
-		if err == nil && (r.ContentLength < 0 || r.ContentLength == int64(len(form)-len(head))) {
-			return sealer.Seal(form), []byte(ticketPrefix + number + "=1")
+		if r.ContentLength >= 0 && r.ContentLength != int64(len(form)-len(head)) {
+			return nil, ErrUnreadable
 		}
+		binary.BigEndian.PutUint64(form[expiryAt:], uint64(time.Now().Add(formLasts).Unix()))
+		form = sealer.Seal(form)
+		sealed.Length = encoding.EncodedLen(len(form))
+		return form, nil
 	}
-	m.Release()
+	fits := r.ContentLength <= MostForm && len(head) <= mostHead && isForm(t.contentType) && r.Header["Content-Encoding"] == nil
+	if fits && m.fill(head, r.Body, MostForm) == nil && m.edit(seal) == nil {
+		return sealed
+	}
 	// Over HTTP/1, a browser shows an error of its own if the connection closes while it is sending.
 	if r.ProtoMajor == 1 {
 		_, _ = io.CopyN(io.Discard, r.Body, mostDrained)
 	}
-	return nil, nil
+	return nil
 }
 
 // peeked replays the start of a body, and the failure that ended it, if one did.
@@ -155,20 +128,34 @@ func IsSealed(r *http.Request) bool {
 }
 
 // Restore turns the post of a challenge page into the post that it held.
-func (m *Memory) Restore(r *http.Request, sealer Sealer) (*Notes, error) {
-	sealed, err := m.appendAll(nil, base64.NewDecoder(encoding, r.Body), mostHead+MostForm+sealRoom)
-	if err != nil {
+func (m *Memory) Restore(r *http.Request, sealer Sealer) (notes *Notes, err error) {
+	if err := m.fill(nil, base64.NewDecoder(encoding, r.Body), mostHead+MostForm+sealRoom); err != nil {
 		return nil, err
 	}
+	err = m.edit(func(sealed []byte) (body []byte, err error) {
+		if notes, body = open(r, sealed, sealer); notes == nil {
+			return nil, ErrUnreadable
+		}
+		setField(r, "Content-Length", strconv.Itoa(len(body)))
+		r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(m), int64(len(body)), nil
+		return body, nil
+	})
+	return notes, err
+}
+
+// open gives the request the headers of a sealed form. It returns nil if the form is not for this request.
+func open(r *http.Request, sealed []byte, sealer Sealer) (_ *Notes, body []byte) {
 	form, err := sealer.Unseal(sealed)
-	if err != nil || len(form) < ticketLength {
-		return nil, ErrUnreadable
+	if err != nil || len(form) < traceAt || time.Now().Unix() > int64(binary.BigEndian.Uint64(form[expiryAt:])) {
+		return nil, nil
 	}
-	t, body, ok := parseTrace(form[ticketLength:])
-	if !ok {
-		return nil, ErrUnreadable
+	d := &delivery{number: string(form[:ticketLength]), address: addressOf(r), sealer: sealer, secure: r.TLS != nil || siteOf(r) != unstated}
+	permits := d.permitIn(r)
+	t, body, ok := parseTrace(form[traceAt:])
+	if !ok || permits == nil && destination(form[destinationAt:traceAt]) != destinationOf(d.address) {
+		return nil, nil
 	}
-	tickets := ticketsFor(r, string(form[:ticketLength]))
+	tickets := ticketsFor(r, d.number)
 	if !IsOwn(r) && tickets == nil {
 		t.site, t.byUser, t.origin, t.referer = max(t.site, siteOf(r)), false, "null", ""
 	}
@@ -176,9 +163,7 @@ func (m *Memory) Restore(r *http.Request, sealer Sealer) (*Notes, error) {
 	t.withholdCookies(r)
 	keepCookies(r, func(name string) bool { return !strings.Contains(name, ticketPrefix) })
 	setField(r, "Content-Type", t.contentType)
-	setField(r, "Content-Length", strconv.Itoa(len(body)))
-	r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
-	return &Notes{names: tickets, tickets: true}, nil
+	return &Notes{names: append(tickets, permits...), form: d}, body
 }
 
 // ticketsFor wants the prefix on HTTPS, since a sibling host can set any other cookie.

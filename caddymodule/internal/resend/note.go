@@ -57,8 +57,9 @@ func SetNote(note string, secure bool, lasts time.Duration) string {
 
 // Notes are the cookies that a request has used up: notes, or the ticket of a form.
 type Notes struct {
-	names   []string
-	tickets bool
+	names []string
+	// form is set if the request is a sealed form.
+	form *delivery
 	// onward is set if the browser still takes the request for more trusted than it was.
 	onward *trace
 }
@@ -116,8 +117,9 @@ func RestoreNotes(r *http.Request) *Notes {
 // Answer removes the notes from the browser, so that the visitor's next request is their own again.
 // A redirect gets a new note, since the request that follows it is still the first one's doing.
 func (n *Notes) Answer(r *http.Request, status int, header http.Header) {
-	if n.tickets && (status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect) {
-		return // the browser will post the sealed form once more
+	if n.form != nil && (status == http.StatusTemporaryRedirect || status == http.StatusPermanentRedirect) {
+		n.form.permitRedirect(header) // the browser will post the sealed form once more
+		return
 	}
 	if location := header.Get("Location"); n.onward != nil && status/100 == 3 && location != "" && leadsToHost(location, r) {
 		for _, line := range header["Set-Cookie"] {

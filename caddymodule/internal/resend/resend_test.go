@@ -10,9 +10,12 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"testing/synctest"
+	"time"
 )
 
 // unsealed leaves forms as they are. The engine's sealing is tested in a real Caddy.
@@ -43,12 +46,32 @@ func memory(t *testing.T, client string) *Memory {
 	return m
 }
 
-func sendBack(t *testing.T, sealed []byte, fields ...string) *http.Request {
+// hold returns the value of the page's field, or nil, and the ticket.
+func hold(t *testing.T, r *http.Request) (value []byte, ticket string) {
 	t.Helper()
-	r := post(iotest.HalfReader(strings.NewReader(Field+"="+encoding.EncodeToString(sealed))), fields...)
+	sealed := memory(t, "192.0.2.1").Hold(r, unsealed{})
+	if sealed == nil {
+		return nil, ""
+	}
+	var page bytes.Buffer
+	if err := sealed.Send(&page); err != nil || page.Len() != sealed.Length {
+		t.Fatalf("%d of %d bytes were sent: %v", page.Len(), sealed.Length, err)
+	}
+	return page.Bytes(), string(sealed.Ticket)
+}
+
+func pagesPost(t *testing.T, sealed []byte, fields ...string) *http.Request {
+	t.Helper()
+	r := post(iotest.HalfReader(strings.NewReader(Field+"="+string(sealed))), fields...)
 	if !IsSealed(r) {
 		t.Fatal("the page's post was not recognised")
 	}
+	return r
+}
+
+func sendBack(t *testing.T, sealed []byte, fields ...string) *http.Request {
+	t.Helper()
+	r := pagesPost(t, sealed, fields...)
 	if _, err := memory(t, "192.0.2.1").Restore(r, unsealed{}); err != nil {
 		t.Fatal(err)
 	}
@@ -63,7 +86,7 @@ func TestABodyOfAnySizeUpToTheLimitComesBackUnchanged(t *testing.T) {
 		// The second reader hides the length, as a proxy that sends chunks does.
 		for _, reader := range []io.Reader{bytes.NewReader(body), iotest.DataErrReader(bytes.NewReader(body))} {
 			r := request(http.MethodPost, reader, "Content-Type", "multipart/form-data; boundary=x")
-			sealed, _ := memory(t, "192.0.2.1").Hold(r, unsealed{})
+			sealed, _ := hold(t, r)
 			if (sealed == nil) != (size > MostForm) {
 				t.Fatalf("%d bytes were held as %d", size, len(sealed))
 			}
@@ -80,7 +103,7 @@ func TestABodyOfAnySizeUpToTheLimitComesBackUnchanged(t *testing.T) {
 
 func TestABrokenUploadIsNotHeld(t *testing.T) {
 	broken := io.MultiReader(strings.NewReader("a=b"), iotest.ErrReader(io.ErrUnexpectedEOF))
-	if sealed, _ := memory(t, "192.0.2.1").Hold(post(broken), unsealed{}); sealed != nil {
+	if sealed, _ := hold(t, post(broken)); sealed != nil {
 		t.Error("half a form would be sent as the whole")
 	}
 }
@@ -99,30 +122,126 @@ func TestOtherBodiesAreLeftWhole(t *testing.T) {
 	}
 }
 
-func TestAFloodOfFormsLeavesRoomForOthers(t *testing.T) {
+// stall has a client send most of a large form. The rest follows when finish is called.
+func stall(t *testing.T, client string) (finish func() (held bool)) {
+	body, sender := io.Pipe()
+	held := make(chan bool, 1)
+	m := memory(t, client)
+	go func() { held <- m.Hold(post(body), unsealed{}) != nil }()
+	_, _ = sender.Write(make([]byte, MostForm-1)) // only this test closes the pipe
+	synctest.Wait()
+	t.Cleanup(func() { sender.Close() })
+	return func() bool {
+		sender.Close()
+		return <-held
+	}
+}
+
+func TestClientsThatStallGiveWayToVisitors(t *testing.T) {
 	large := make([]byte, MostForm)
-	hold := func(client string, body []byte) bool {
-		sealed, _ := memory(t, client).Hold(post(bytes.NewReader(body)), unsealed{})
-		return sealed != nil
+	for _, addresses := range []int{1, 10, 250} {
+		synctest.Test(t, func(t *testing.T) {
+			slowVisitor := stall(t, "192.0.2.2")
+			for i := range 250 {
+				stall(t, fmt.Sprint("203.0.113.", i%addresses))
+			}
+			var stats runtime.MemStats
+			runtime.GC()
+			runtime.ReadMemStats(&stats)
+			if lent := shared.Lent(); lent > sharedBytes || lent < sharedBytes/3 || stats.HeapAlloc > sharedBytes*5/4 {
+				t.Errorf("%d addresses have borrowed %d bytes, and the heap has %d", addresses, lent, stats.HeapAlloc)
+			}
+			time.Sleep(time.Second)
+			sealed, _ := hold(t, post(bytes.NewReader(large)))
+			if sealed == nil {
+				t.Fatalf("%d addresses have left no room for a visitor", addresses)
+			}
+			if got, _ := io.ReadAll(sendBack(t, sealed).Body); !bytes.Equal(got, large) {
+				t.Errorf("beside %d addresses, the form came back as %d bytes", addresses, len(got))
+			}
+			// Among addresses with one form each, nothing tells the slow visitor from the others.
+			if held := slowVisitor(); !held && addresses < 250 {
+				t.Errorf("%d addresses have pushed a slow visitor out", addresses)
+			}
+		})
 	}
-	for hold("203.0.113.1", large) {
+	if lent := shared.Lent(); lent != 0 {
+		t.Errorf("%d bytes are still lent", lent)
 	}
-	if !hold("192.0.2.1", large) {
-		t.Error("one client has taken all the memory")
+}
+
+func TestOnlyAShortageEndsASlowUploadOrDownload(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		first, second := stall(t, "192.0.2.2"), stall(t, "192.0.2.3")
+		unread := memory(t, "192.0.2.4").Hold(post(bytes.NewReader(make([]byte, MostForm))), unsealed{})
+		time.Sleep(time.Hour)
+		if !first() {
+			t.Error("a slow upload was given up while there was room")
+		}
+		for i := range sharedBytes/MostForm + 3 {
+			stall(t, fmt.Sprint("203.0.113.", i))
+		}
+		if held, err := second(), unread.Send(io.Discard); held || !errors.Is(err, ErrNoRoom) {
+			t.Errorf("after a shortage, an old upload is held: %v, and sending an old page gives %v", held, err)
+		}
+	})
+}
+
+func TestAFormThatHasBeenReadBorrowsNothing(t *testing.T) {
+	sealed, _ := hold(t, post(bytes.NewReader(make([]byte, MostForm))))
+	r := sendBack(t, sealed)
+	before := shared.Lent()
+	if _, err := io.CopyN(io.Discard, r.Body, MostForm); err != nil || before == 0 || shared.Lent() != 0 {
+		t.Errorf("%d bytes were lent before reading and %d after: %v", before, shared.Lent(), err)
 	}
-	for i := 2; hold(fmt.Sprint("203.0.113.", i), large); i++ {
+}
+
+func TestAFormExpires(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sealed, _ := hold(t, post(strings.NewReader("a=b")))
+		time.Sleep(formLasts)
+		sendBack(t, sealed)
+		time.Sleep(time.Second)
+		if _, err := memory(t, "192.0.2.1").Restore(pagesPost(t, sealed), unsealed{}); !errors.Is(err, ErrUnreadable) {
+			t.Errorf("an old form gives %v", err)
+		}
+	})
+}
+
+func TestAFormOpensOnlyWhereItWasPostedOrRedirected(t *testing.T) {
+	restore := func(sealed []byte, host, path, cookie string) (*http.Request, *Notes) {
+		r := pagesPost(t, sealed, "Cookie", cookie)
+		r.Host, r.URL.Path = host, path
+		notes, _ := memory(t, "192.0.2.1").Restore(r, unsealed{})
+		return r, notes
 	}
-	if lent := shared.Lent(); lent > sharedBytes || !hold("192.0.2.2", large[:20_000]) {
-		t.Errorf("%d bytes are lent, or a comment found no room", lent)
+	sealed, _ := hold(t, post(strings.NewReader("a=b")))
+	another, _ := hold(t, post(strings.NewReader("a=b")))
+	r, notes := restore(sealed, "example.com", "/a", "")
+	answer := http.Header{"Location": {"a/?b"}}
+	notes.Answer(r, http.StatusPermanentRedirect, answer)
+	permit, _, _ := strings.Cut(answer.Get("Set-Cookie"), ";")
+	for _, c := range []struct {
+		sealed             []byte
+		host, path, cookie string
+		opens              bool
+	}{
+		{sealed, "WWW.example.com:443", "/a", "", true},
+		{sealed, "example.com", "/a/", permit, true},
+		{sealed, "example.com", "/a/", "", false},
+		{sealed, "tenant.example.com", "/a", "", false},
+		{sealed, "example.com", "/echo", permit, false},
+		{another, "example.com", "/a/", permit, false},
+	} {
+		if r, notes := restore(c.sealed, c.host, c.path, c.cookie); (notes != nil) != c.opens || c.opens && field(r, "Cookie") != "" {
+			t.Errorf("at %s%s with %q: opened is %v, and the upstream gets %q", c.host, c.path, c.cookie, notes != nil, field(r, "Cookie"))
+		}
 	}
 }
 
 func TestAFormIsNeverMoreTrustedThanItWas(t *testing.T) {
 	const own, other = "https://example.com", "https://other.test"
-	hold := func(fields ...string) ([]byte, string) {
-		sealed, ticket := memory(t, "192.0.2.1").Hold(post(strings.NewReader("a=b"), fields...), unsealed{})
-		return sealed, string(ticket)
-	}
+	hold := func(fields ...string) ([]byte, string) { return hold(t, post(strings.NewReader("a=b"), fields...)) }
 	foreign, ticket := hold(siteField, "cross-site", "Origin", other, "Referer", other+"/", "Cookie", "none=1; twice=1")
 	// Any client can have a form sealed that claims to be the site's own.
 	claimed, _ := hold(siteField, "same-origin", "Origin", own, "Referer", own+"/form")

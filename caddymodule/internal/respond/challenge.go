@@ -64,7 +64,7 @@ func (a *Answer) writeChallengePage(w http.ResponseWriter, r *http.Request, site
 	default:
 		memory := resend.MemoryFor(client)
 		defer memory.Release()
-		holdForm(&content, memory, c, r)
+		page.form = holdForm(&content, memory, c, r)
 		a.challenge.now = engine.Now() // the upload may have been slow
 		// Under another policy, a browser without JavaScript would post the form with the Origin null.
 		setPolicy := func(header http.Header) { header.Set("Referrer-Policy", "same-origin") }
@@ -88,15 +88,16 @@ func (a *Answer) writeChallengePage(w http.ResponseWriter, r *http.Request, site
 }
 
 // holdForm leaves a post that cannot be held to the browser, which still has it.
-func holdForm(content *pages.Challenge, memory *resend.Memory, c *engine.Challenger, r *http.Request) {
-	content.FormField = resend.Field
-	content.Form, content.Note = memory.Hold(r, c)
+func holdForm(content *pages.Challenge, memory *resend.Memory, c *engine.Challenger, r *http.Request) *resend.Sealed {
+	form := memory.Hold(r, c)
 	switch {
-	case content.Form != nil:
+	case form != nil:
+		content.FormField, content.Note = resend.Field, form.Ticket
 	case resend.IsOwn(r):
 		content.Then = pages.OfferToResend
 	default:
 		// A reload by the visitor keeps the post another site's, and one by our button would not.
 		content.Then = pages.AskToResend
 	}
+	return form
 }

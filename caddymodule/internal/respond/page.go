@@ -10,6 +10,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/resend"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond/pages"
 	"github.com/caddyguard/caddy-guard/engine"
 )
@@ -85,11 +86,13 @@ func (a *Answer) writeRefusalPage(w http.ResponseWriter, r *http.Request, siteWr
 // page is written in few parts, since each write of several kilobytes is a system call.
 type page struct {
 	html, note []byte
-	// rest follows html. It is shared, and too long to be worth copying.
+	// form, if there is one, follows html.
+	form *resend.Sealed
+	// rest comes last. It is shared, and too long to be worth copying.
 	rest []byte
 }
 
-// largestKeptPage keeps the buffers of large forms out of the pool.
+// largestKeptPage keeps unusually large buffers out of the pool.
 const largestKeptPage = 320 << 10
 
 var pagePool = sync.Pool{New: func() any { return new(page) }}
@@ -104,10 +107,14 @@ func (p *page) send(w http.ResponseWriter, status int, policy string, siteWriter
 			forbidCaching(header)
 		})
 	}
-	setPageFields(w.Header(), policy, strconv.Itoa(len(p.html)+len(p.rest)))
+	length := len(p.html) + len(p.rest)
+	if p.form != nil {
+		length += p.form.Length
+	}
+	setPageFields(w.Header(), policy, strconv.Itoa(length))
 	w.WriteHeader(status)
 	_, _ = w.Write(p.html) // a refused client that left is no error to log
-	if p.rest != nil {
+	if p.rest != nil && (p.form == nil || p.form.Send(w) == nil) {
 		_, _ = w.Write(p.rest)
 	}
 	if cap(p.html) <= largestKeptPage {

@@ -2,7 +2,6 @@ package pages
 
 import (
 	_ "embed"
-	"encoding/base64"
 	"fmt"
 	"html"
 	"strconv"
@@ -39,8 +38,7 @@ type Challenge struct {
 	Then           Then
 	// Note is a cookie, as name=value, that the script sets just before it repeats the request.
 	Note []byte
-	// Form is a sealed post, to be sent back in the field FormField.
-	Form      []byte
+	// FormField is set if the page holds a sealed post, which it sends back in this field.
 	FormField string
 	// Wait is how long a browser without JavaScript has to wait, or zero if that would not let it in.
 	Wait time.Duration
@@ -106,6 +104,7 @@ func newChallengeParts(tag language.Tag, t texts) (p challengeParts) {
 }
 
 // AppendChallenge writes the page up to rest, which is shared and may be nil.
+// The value of a form's field belongs between the two.
 func (l *Language) AppendChallenge(page []byte, c *Challenge) (_, rest []byte) {
 	p := &l.challenge
 	head := p.head
@@ -117,11 +116,11 @@ func (l *Language) AppendChallenge(page []byte, c *Challenge) (_, rest []byte) {
 	page = appendAll(page, `" data-cookie="`, c.Cookie, `" data-domain="`, c.Domain, `" data-then="`, string(c.Then), `" data-note="`)
 	page = append(append(page, c.Note...), p.toStatus...)
 
-	refreshes := c.Wait > 0 && c.Form == nil && (c.Then == Repeat || c.Then == RepeatCrossSite)
+	refreshes := c.Wait > 0 && c.FormField == "" && (c.Then == Repeat || c.Then == RepeatCrossSite)
 	switch {
 	case refreshes:
 		page = l.appendWhen(page, p.wait, c.Wait)
-	case c.Wait > 0 && c.Form != nil:
+	case c.Wait > 0 && c.FormField != "":
 		page = l.appendWhen(page, p.waitWithForm, c.Wait)
 	default:
 		page = append(page, p.noScript...)
@@ -131,13 +130,18 @@ func (l *Language) AppendChallenge(page []byte, c *Challenge) (_, rest []byte) {
 		page = strconv.AppendInt(append(page, `<noscript><meta http-equiv="refresh" content="`...), int64((c.Wait+time.Second-1)/time.Second), 10)
 		page = append(page, `"></noscript>`...)
 	}
-	if c.Form != nil {
-		page = appendAll(page, `<form method="post"><input type="hidden" name="`, c.FormField, `" value="`)
-		page = append(base64.RawURLEncoding.AppendEncode(page, c.Form), `">`...)
+	if c.FormField != "" {
+		rest = append(rest, `">`...)
 		if c.Wait > 0 {
-			page = append(page, p.continueButton...)
+			rest = append(rest, p.continueButton...)
 		}
-		page = append(page, "</form>"...)
+		rest = append(rest, "</form>"...)
+		if c.Template != nil {
+			rest = appendAll(rest, p.closing, c.Template[1])
+		} else {
+			rest = append(rest, p.builtInRest...)
+		}
+		return appendAll(page, `<form method="post"><input type="hidden" name="`, c.FormField, `" value="`), rest
 	}
 	if c.Template != nil {
 		return appendAll(page, p.closing, c.Template[1]), nil
