@@ -27,33 +27,15 @@ lint_js() {
 # The Lua files share their locals, so they are joined as script.go joins them.
 # Each line of the result is printed after its place and a tab.
 joined_lua() {
-	awk -v folder=engine/internal/redisstore '
-		$1 == "//go:embed" { path = folder "/" $2; getline; files[$1] = path }
-		$1 == "script" && $2 == "=" { joining = 1; sub(/.*script = /, "") }
-		joining {
-			joining = /\+$/
-			count = split($0, terms, "+")
-			for (i = 1; i <= count; i++) {
-				term = terms[i]
-				gsub(/^[ \t]+|[ \t]+$/, "", term)
-				if (term in files)
-					for (number = 1; (getline line < files[term]) > 0; number++) print files[term] ":" number "\t" line
-				else if (gsub(/^"|\\n"$/, "", term) == 2)
-					print FILENAME ":" FNR "\t" term
-				else if (term != "")
-					exit 1
-			}
-			found = 1
-		}
-		END { if (!found) exit 1 }' engine/internal/redisstore/script.go
+	local folder=engine/internal/redisstore/lua
+	awk -v folder=$folder '
+		$1 != "--include" { print FILENAME ":" FNR "\t" $0; next }
+		{ path = folder "/" $2; for (number = 1; (getline line < path) > 0; number++) print path ":" number "\t" line; close(path) }' $folder/script.lua
 }
 
 lint_lua() {
 	local joined
-	joined=$(joined_lua) || {
-		echo "cannot follow how script.go joins the Lua files: update joined_lua in $0" >&2
-		return 1
-	}
+	joined=$(joined_lua) || return
 	cut -f 2- <<<"$joined" | luacheck --formatter plain --codes - |
 		awk -F : 'NR == FNR { place[NR] = $0; next } { sub(/^[^:]*:[0-9]+/, place[$2]); print }' <(cut -f 1 <<<"$joined") -
 }

@@ -35,6 +35,8 @@ type Calendar struct {
 type remembered struct {
 	Period
 	window time.Duration
+	// around is worked out when it is first asked for.
+	around atomic.Pointer[[4]int64]
 }
 
 // In returns the calendar of an IANA time zone. The empty name is UTC.
@@ -48,20 +50,25 @@ func In(name string) (*Calendar, error) {
 }
 
 // At returns the period of a window that holds an instant.
-func (c *Calendar) At(now int64, window time.Duration) Period {
+func (c *Calendar) At(now int64, window time.Duration) Period { return c.recall(now, window).Period }
+
+func (c *Calendar) recall(now int64, window time.Duration) *remembered {
 	slot := &c.recent[uint64(window)%uint64(len(c.recent))]
 	if p := slot.Load(); p != nil && p.window == window && p.Start <= now && now < p.End {
-		return p.Period
+		return p
 	}
-	p := &remembered{c.find(now, window), window}
+	p := &remembered{Period: c.find(now, window), window: window}
 	slot.Store(p)
-	return p.Period
+	return p
 }
 
 // Around returns the boundaries of the period at an instant and of its two neighbours.
 func (c *Calendar) Around(now int64, window time.Duration) [4]int64 {
-	p := c.At(now, window)
-	return [4]int64{c.find(p.Start-1, window).Start, p.Start, p.End, c.find(p.End, window).End}
+	p := c.recall(now, window)
+	if p.around.Load() == nil {
+		p.around.Store(&[4]int64{c.find(p.Start-1, window).Start, p.Start, p.End, c.find(p.End, window).End})
+	}
+	return *p.around.Load()
 }
 
 func (c *Calendar) find(now int64, window time.Duration) Period {

@@ -23,7 +23,8 @@ var errBecameSharded = errors.New("the server became sharded while the request w
 // nothing is charged twice.
 func (c *connection) exchange(ctx context.Context, requests []*request) {
 	for range maxAttempts {
-		c.run(ctx, c.split(requests))
+		var space [2][]*request
+		c.run(ctx, c.split(space[:0], requests))
 		var again []*request
 		for _, r := range requests {
 			switch {
@@ -63,13 +64,16 @@ func (c *connection) run(ctx context.Context, batches [][]*request) {
 	}
 }
 
-// split groups requests into runs of the script, keeping their order in a tag.
+// split appends requests to batches as runs of the script, keeping their order in a tag.
 // It goes by tags and not by slots, as a proxy may hash them in its own way.
-func (c *connection) split(requests []*request) [][]*request {
+func (c *connection) split(batches [][]*request, requests []*request) [][]*request {
 	if !c.sharded.Load() {
-		return slices.Collect(slices.Chunk(requests, maxBatch))
+		for len(requests) > 0 {
+			n := min(len(requests), maxBatch)
+			batches, requests = append(batches, requests[:n]), requests[n:]
+		}
+		return batches
 	}
-	var batches [][]*request
 	open := make(map[string]int, len(requests))
 	for _, r := range requests {
 		tag := tagOf(r.keys[0])
@@ -92,19 +96,20 @@ func (c *connection) send(ctx context.Context, batches [][]*request, withSource 
 	header := c.header()
 	commands := make([]valkey.Completed, len(batches))
 	for i, batch := range batches {
-		keys, arguments := encode(header, batch)
+		var keySpace, argumentSpace [8]string
+		keys, arguments := encode(keySpace[:0], append(argumentSpace[:0], header), batch)
 		if count := int64(len(keys)); withSource {
-			commands[i] = c.client.B().Eval().Script(script).Numkeys(count).Key(keys...).Arg(arguments...).Build()
+			commands[i] = c.client.B().Eval().Script(script().source).Numkeys(count).Key(keys...).Arg(arguments...).Build()
 		} else {
-			commands[i] = c.client.B().Evalsha().Sha1(scriptName).Numkeys(count).Key(keys...).Arg(arguments...).Build()
+			commands[i] = c.client.B().Evalsha().Sha1(script().name).Numkeys(count).Key(keys...).Arg(arguments...).Build()
 		}
 	}
 	return c.client.DoMulti(ctx, commands...)
 }
 
-// encode returns the script's keys and arguments, as serve.lua reads them.
-func encode(header string, batch []*request) (keys, arguments []string) {
-	keys, arguments = make([]string, 0, len(batch)), []string{header, ""}
+// encode appends the script's keys, and its arguments after the header, as serve.lua reads them.
+func encode(keys, arguments []string, batch []*request) (_, _ []string) {
+	keys, arguments = slices.Grow(keys, len(batch)), append(arguments, "")
 	var rows []byte
 	for i, r := range batch {
 		keys = append(keys, r.keys...)

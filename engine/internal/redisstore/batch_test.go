@@ -1,10 +1,12 @@
 package redisstore
 
 import (
+	"maps"
 	"math/rand/v2"
 	"testing"
 	"time"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/calendar"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/internal/redistest"
 )
@@ -13,7 +15,9 @@ import (
 func TestABatchIsAnsweredAsItsRequestsAreOneByOne(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t, redistest.Options{})
-	for name, algorithm := range algorithms {
+	all := maps.Clone(algorithms)
+	all["fixed"] = limit.FixedWindow
+	for name, algorithm := range all {
 		b := newClockedBackend(t, Options{URL: server.URL()})
 		b.Start()
 		b.awaitUp()
@@ -23,6 +27,7 @@ func TestABatchIsAnsweredAsItsRequestsAreOneByOne(t *testing.T) {
 			var parts []*request
 			for i, space := range []string{"first", "second"}[:size] {
 				charge := limit.Charge{Limiter: b.limiter(path+name+space, algorithm), Key: limit.Key{Lo: k}, Cost: 1}
+				charge.Limiter.Calendar = new(calendar.Calendar)
 				charge.Quota = limit.Quota{Events: int64(12 - 8*i), Window: time.Minute}
 				_, parts = b.seat(c, &charge, parts, false)
 			}

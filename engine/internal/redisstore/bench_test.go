@@ -11,6 +11,7 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
+	"github.com/caddyguard/caddy-guard/engine/internal/calendar"
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 	"github.com/caddyguard/caddy-guard/internal/redistest"
 )
@@ -34,22 +35,34 @@ func BenchmarkStoreDecision(b *testing.B) {
 	}
 	defer client.Close()
 	sha := server.Text("SCRIPT", "LOAD", bareScript)
+	berlin, err := calendar.In("Europe/Berlin")
+	if err != nil {
+		b.Fatal(err)
+	}
 
 	for _, shape := range []struct {
 		algorithm string
 		traffic   traffic
 	}{
 		{"paced", manyNew}, {"paced", manyReturning}, {"window", manyNew}, {"window", manyReturning},
-		{"token", manyNew}, {"token", manyReturning}, {"log", manyNew}, {"log", manyReturning}, {"paced", oneNew},
+		{"token", manyNew}, {"token", manyReturning}, {"log", manyNew}, {"log", manyReturning},
+		{"calendar", manyNew}, {"calendar", manyReturning},
+		{"paced", oneNew}, {"paced", oneReturning}, {"window", oneNew}, {"window", oneReturning},
+		{"token", oneNew}, {"token", oneReturning}, {"log", oneNew}, {"log", oneReturning},
+		{"calendar", oneNew}, {"calendar", oneReturning},
 	} {
 		name := fmt.Sprintf("algorithm=%s/callers=%d/keys=%s", shape.algorithm, shape.traffic.callers, shape.traffic.keys)
 		b.Run(name+"/impl=bare", shape.traffic.benchmark(server, func(key uint64) bool {
 			command := client.B().Evalsha().Sha1(sha).Numkeys(1).Key("bare:" + strconv.FormatUint(key, 10)).Arg("3600000").Build()
 			return client.Do(context.Background(), command).Error() == nil
 		}))
-		l := n.limiter("bench", algorithms[shape.algorithm])
+		l, quota := n.limiter("bench", algorithms[shape.algorithm]), limit.Quota{Events: 600, Window: time.Hour}
+		if shape.algorithm == "calendar" {
+			// A quota on a calendar always keeps copies.
+			l.Buckets, l.Copies, l.Calendar, quota.Window = limit.NewBuckets(limit.FixedWindow, 10*benchKeys), true, berlin, calendar.Month
+		}
 		b.Run(name+"/impl=guard", shape.traffic.benchmark(server, func(key uint64) bool {
-			group := [1]limit.Charge{{Limiter: l, Key: limit.Key{Lo: key}, Quota: limit.Quota{Events: 600, Window: time.Hour}, Cost: 1}}
+			group := [1]limit.Charge{{Limiter: l, Key: limit.Key{Lo: key}, Quota: quota, Cost: 1}}
 			return limit.Take(0, group[:])
 		}))
 	}
@@ -61,12 +74,15 @@ type traffic struct {
 	keys    string
 }
 
-var manyNew, manyReturning, oneNew = traffic{64, "new"}, traffic{64, "returning"}, traffic{1, "new"}
+var (
+	manyNew, manyReturning = traffic{64, "new"}, traffic{64, "returning"}
+	oneNew, oneReturning   = traffic{1, "new"}, traffic{1, "returning"}
+)
 
 // benchmark stores the returning keys once, however often it is run to find b.N.
 func (t traffic) benchmark(server *redistest.Server, decide func(key uint64) bool) func(*testing.B) {
 	var sent atomic.Uint64
-	if t != manyReturning {
+	if t.keys == "new" {
 		return func(b *testing.B) {
 			server.Do("FLUSHALL")
 			measure(b, server, t.callers, func() bool { return decide(sent.Add(1)) })
@@ -77,7 +93,7 @@ func (t traffic) benchmark(server *redistest.Server, decide func(key uint64) boo
 		if sent.Load() == 0 {
 			server.Do("FLUSHALL")
 		}
-		inParallel(t.callers, func(int) {
+		inParallel(manyReturning.callers, func(int) {
 			for sent.Load() < benchKeys {
 				if !next() {
 					b.Error("a key was not stored")

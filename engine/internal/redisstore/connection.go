@@ -37,6 +37,8 @@ type connection struct {
 	epochs int64
 	// broken is closed when the breaker opens.
 	broken chan struct{}
+	// resting wakes a sender that has nothing to do, and closed ends them all.
+	resting, closed chan struct{}
 
 	// The store's mutex guards the rest. batches and underWay count the batches
 	// and requests that were sent and not answered; exclusive is set while the
@@ -50,7 +52,10 @@ type connection struct {
 func (s *Store) patience() time.Duration { return max(minPatience, s.settings.Timeout) }
 
 // close does not wait, as closing a client waits for a frozen server.
-func (c *connection) close() { go c.client.Close() }
+func (c *connection) close() {
+	close(c.closed)
+	go c.client.Close()
+}
 
 // mode names the kind of server for the log.
 func (c *connection) mode() string {

@@ -85,6 +85,7 @@ func hidesTopology(err error) bool {
 
 func (s *Store) dialWith(options valkey.ClientOption) (*connection, error) {
 	c := &connection{store: s, watchdog: newWatchdog(s.settings.Timeout), broken: make(chan struct{})}
+	c.resting, c.closed = make(chan struct{}), make(chan struct{})
 	s.mu.Lock()
 	if s.state != down {
 		// Requests wait for this connection, and may have begun to already.

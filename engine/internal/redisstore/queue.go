@@ -137,7 +137,11 @@ func (s *Store) dispatchLocked() {
 	case c == nil || len(s.queue) == 0 || c.senders > c.batches:
 	case c.senders < maxSenders && s.isDueLocked(c):
 		c.senders++
-		go s.drain(c)
+		select {
+		case c.resting <- struct{}{}:
+		default:
+			go s.runSender(c)
+		}
 	case !c.reminding:
 		c.reminding = true
 		time.AfterFunc(s.settings.Timeout/sendsPerTimeout/2, func() { s.remind(c) })
@@ -169,6 +173,19 @@ func (s *Store) isDueLocked(c *connection) bool {
 	}
 	worth := min(c.underWay, worthSending)
 	return len(s.queue) >= worth && c.batches < 2 || s.uptime()-c.sentAt >= s.settings.Timeout/sendsPerTimeout
+}
+
+// runSender rests whenever it has drained the queue, until the connection is closed. A new
+// goroutine would have to grow its stack for each request of a lone caller.
+func (s *Store) runSender(c *connection) {
+	for {
+		s.drain(c)
+		select {
+		case <-c.resting:
+		case <-c.closed:
+			return
+		}
+	}
 }
 
 // drain sends batches until there is nothing for this sender to do.

@@ -2,46 +2,60 @@ package redisstore
 
 import (
 	"crypto/sha1"
-	_ "embed"
+	"embed"
 	"encoding/hex"
+	"regexp"
+	"strings"
+	"sync"
 )
 
-var (
-	//go:embed lua/arith.lua
-	arithLua string
-	//go:embed lua/window.lua
-	windowLua string
-	//go:embed lua/paced.lua
-	pacedLua string
-	//go:embed lua/fixed.lua
-	fixedLua string
-	//go:embed lua/token.lua
-	tokenLua string
-	//go:embed lua/log.lua
-	logLua string
-	//go:embed lua/windows.lua
-	windowsLua string
-	//go:embed lua/bucket.lua
-	bucketLua string
-	//go:embed lua/slots.lua
-	slotsLua string
-	//go:embed lua/group.lua
-	groupLua string
-	//go:embed lua/line.lua
-	lineLua string
-	//go:embed lua/copies.lua
-	copiesLua string
-	//go:embed lua/operations.lua
-	operationsLua string
-	//go:embed lua/serve.lua
-	serveLua string
+//go:embed lua
+var luaFiles embed.FS
 
-	// script is all that the server ever runs. Each part uses those before it.
-	script = arithLua + windowLua + pacedLua + tokenLua + logLua + windowsLua + fixedLua + bucketLua + slotsLua + groupLua + lineLua + copiesLua + operationsLua + serveLua
+// luaScript is a script's source, and what the server calls it once it has seen it.
+type luaScript struct{ source, name string }
 
-	// scriptName is what the server calls the script once it has seen it.
-	scriptName = func() string {
-		sum := sha1.Sum([]byte(script))
-		return hex.EncodeToString(sum[:])
-	}()
-)
+// script judges all limits. It is one script for every kind of request, since a server
+// that knew only some of several would run a node's requests out of order.
+var script = sync.OnceValue(func() luaScript {
+	include := regexp.MustCompile(`(?m)^ *--include \S+$`)
+	source := inlineConstants(include.ReplaceAllStringFunc(readLua("script.lua"), func(line string) string {
+		return readLua(strings.Fields(line)[1])
+	}))
+	sum := sha1.Sum([]byte(source))
+	return luaScript{source, hex.EncodeToString(sum[:])}
+})
+
+func readLua(name string) string {
+	source, err := luaFiles.ReadFile("lua/" + name)
+	if err != nil {
+		panic(err)
+	}
+	return string(source)
+}
+
+// inlineConstants puts the value of each local that is named in capitals, and is a string or
+// arithmetic on numbers, in place of its name. Lua 5.1 has no constants: it would allocate
+// each such local in every run.
+func inlineConstants(source string) string {
+	const literal = `(?:'[^',]*'|[\d e*^]+)`
+	declaration := regexp.MustCompile(`(?m)^local ([A-Z_, ]+) = (` + literal + `(?:, ` + literal + `)*)$`)
+	constants := map[string]string{}
+	for _, found := range declaration.FindAllStringSubmatch(source, -1) {
+		values := strings.Split(found[2], ", ")
+		for i, name := range strings.Split(found[1], ", ") {
+			if constants[name] != "" {
+				panic("two constants of the script are named " + name)
+			}
+			constants[name] = "(" + values[i] + ")"
+		}
+	}
+	// Comments and strings are matched so that the words in them are not.
+	token := regexp.MustCompile(`--.*|'[^']*'|\b[A-Z_]+\b`)
+	return token.ReplaceAllStringFunc(declaration.ReplaceAllString(source, ""), func(text string) string {
+		if value, found := constants[text]; found {
+			return value
+		}
+		return text
+	})
+}

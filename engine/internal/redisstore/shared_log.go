@@ -3,7 +3,6 @@ package redisstore
 import (
 	"context"
 	"crypto/rand"
-	_ "embed"
 	"errors"
 	"fmt"
 	"strconv"
@@ -12,10 +11,7 @@ import (
 	"github.com/valkey-io/valkey-go"
 )
 
-//go:embed lua/shared_log.lua
-var sharedLogLua string
-
-var sharedLogScript = valkey.NewLuaScript(sharedLogLua)
+var sharedLogScript = valkey.NewLuaScript(readLua("shared_log.lua"))
 
 const (
 	// An entry starts with three numbers and its id.

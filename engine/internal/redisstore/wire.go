@@ -12,14 +12,18 @@ import (
 // Requests and replies are packed bytes and little-endian doubles, which the
 // script reads far faster than it would parse text.
 
-// operation indexes the table that operations.lua returns.
+// operation is numbered as in script.lua.
 type operation byte
 
 const (
 	opTake operation = iota
 	opQueue
+	opLeave
 	opPeek
 	opGiveBack
+	opLook
+	opReplace
+	opResetCopied
 	opRenew
 	opReset
 	opProbe
@@ -27,11 +31,7 @@ const (
 	opReadShared
 	opSwapShared
 	opCensus
-	opLeave
 	opBanEnd
-	opLook
-	opReplace
-	opResetCopied
 )
 
 // movesExpiry reports the operations whose replies end in moves.
@@ -75,7 +75,7 @@ func boolByte(set bool) byte {
 	return 0
 }
 
-// traitOf is NO_DEBT or KEEPS_WINDOWS in group.lua, or zero.
+// traitOf is NO_DEBT or KEEPS_WINDOWS in arith.lua, or zero.
 func traitOf(l *limit.Limiter) byte { return boolByte(l.NoDebt) + 2*boolByte(l.KeepsWindows) }
 
 // sizeOf is the most of a charge's quota that can be in use at once.

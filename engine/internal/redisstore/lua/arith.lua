@@ -1,6 +1,4 @@
--- The files of this folder are joined into one script, in the order that
--- script.go gives. They follow package limit step for step, and its contract
--- suite holds them to the same answers. Times are whole microseconds.
+-- The formats, the time and exact arithmetic. Times are whole microseconds.
 
 local call, pack, unpackAt = redis.call, struct.pack, struct.unpack
 local floor, min, max = math.floor, math.min, math.max
@@ -13,24 +11,34 @@ local SHORT_WAIT = 1e6
 
 local WITHIN, OVER_RATE, OVER_CONCURRENCY, BANNED = 0, 1, 2, 3
 local DEFERRED, OVERDUE = 1, 2
+local NO_DEBT, KEEPS_WINDOWS = 1, 2
 -- UNSTORED is the verdict on a new key while the store is full.
 local UNSTORED = 255
 
+-- A server that was frozen finds events that were long since judged without it.
+local TOO_LATE = 'LATE the request reached the server after its timeout'
+
 -- wire.go writes CHARGE and reads RESULT.
 local CHARGE, RESULT = '<BBBBBdddddddd', '<BBBBddddd'
+-- These follow the charge of a fixed window. fixed.lua says what they are.
+local BOUNDS = '<dddddddddd'
 -- After its results, a reply has a MOVE for each bucket whose expiry changed:
 -- when it was to become idle and when it now will, or 0 for no bucket.
-local MOVE = '<dd'
+local MOVE, RESULT_AND_MOVE = '<dd', '<BBBBddddddd'
 -- A stored bucket: start, overUntil, window, count, extra, banned, crossed.
 -- overUntil is when the ban ends or, if there is none, when the last refused
 -- event would pass. The two flags are 0 or 1, but banned is LATE for a paced
 -- window that has that flag. Unless it is over, such a window has 0 for extra and
 -- minus extra for overUntil. A fixed window has the high bits of its count in extra.
-local BUCKET, BUCKET_BYTES, LATE = '<dddI4I4BB', 34, 2
+local BUCKET, BUCKET_BYTES, LATE, HIGH_BITS = '<dddI4I4BB', 34, 2, 2 ^ 32
 -- A bucket that nodes keep copies of has HAS_MEMO added to crossed. It ends with the
 -- notes, which only nodes read, and a MEMO: the two numbers of its stamp, until when a
 -- copy of it may count, and the length of the notes.
 local MEMO, MEMO_BYTES, HAS_MEMO = '<dddI2', 26, 2
+-- A bucket's counts in other windows come between it and the notes.
+local OTHER, OTHER_BYTES, MOST_WINDOWS = '<ddI4I4B', 25, 6
+-- A count as nodes read and write it: start, window, count, extra, late.
+local COUNT = '<ddddd'
 -- An entry of an exact log: its time, and the running total.
 local RECORD = '<dd'
 
@@ -80,13 +88,4 @@ local function mulDivUp(a, b, d)
   end
   local quotient, remainder = mulDiv(a, b, d)
   return remainder == 0 and quotient or quotient + 1
-end
-
--- The server is slow to print a number, and most lives in a batch are alike.
-local lastLife, lastText
-local function lifeText(life)
-  if life ~= lastLife then
-    lastLife, lastText = life, string.format('%d', life)
-  end
-  return lastText
 end

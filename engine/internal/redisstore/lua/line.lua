@@ -52,14 +52,14 @@ local function turn(c, key, line)
     end
     local quotas = floor(max(line.aheadCost + c.cost - 1, 0) / c.size)
     c.ban = 0
-    remaining = max(c.size - judgeRate(b, c, line.aheadCost + c.cost - quotas * c.size), 0)
+    remaining = max(c.size - use(GROUP).judgeRate(b, c, line.aheadCost + c.cost - quotas * c.size), 0)
     local wait = (c.wait or 0) + min(mulDiv(quotas * c.size, c.window, c.events), MAX_WAIT)
     if wait > 0 then
       return OVER_RATE, wait, remaining
     end
     key = key + 1
   end
-  if c.concurrent > 0 and loadSlots(KEYS[key]).held + line.ahead >= c.concurrent then
+  if c.concurrent > 0 and use(SLOTS).load(KEYS[key]).held + line.ahead >= c.concurrent then
     return OVER_CONCURRENCY, SHORT_WAIT, remaining
   end
   return WITHIN
@@ -108,7 +108,7 @@ local function queueAt(request, key, c, t, late)
 end
 
 local function queue(request, key)
-  local c, rest = readCharge(request, 1)
+  local c, rest = use(GROUP).readCharge(request, 1)
   local id, node, patience, due, maxLate, mayJoin, dryRun = unpackAt('<dddddBB', request, rest)
   local t, present = { id = id, node = node, patience = patience, mayJoin = mayJoin == 1, dryRun = dryRun == 1 }, now
   if due ~= 0 then
@@ -126,3 +126,5 @@ local function leave(request, key)
   storeLine(line)
   return ''
 end
+
+return { [OP_QUEUE] = queue, [OP_LEAVE] = leave }

@@ -2,127 +2,144 @@
 -- 0 is the bucket and elements 1 to count are records, oldest first: a time
 -- and the running total of events up to it. Records before head no longer
 -- count, and start is the running total up to them.
-local slidingLog = {}
+--
+-- b.records has the elements that this run has read or written, each at its index plus one.
 
--- These index a RECORD.
-local AT, TOTAL = 1, 2
-
+-- record returns a record's time and total. A decision asks for the same one several times.
+local lastRecord, lastAt, lastTotal
 local function record(b, index)
-  local found = b.records[index]
-  if not found then
-    found = { unpackAt(RECORD, call('LINDEX', b.key, index)) }
-    b.records[index] = found
+  local stored = b.records[index + 1]
+  if not stored then
+    stored = call('LINDEX', b.key, index == b.count and '-1' or index)
+    b.records[index + 1] = stored
   end
-  return found
+  if stored ~= lastRecord then
+    lastRecord, lastAt, lastTotal = stored, unpackAt(RECORD, stored)
+  end
+  return lastAt, lastTotal
 end
 
--- firstReaching returns the first live record whose field is at least value,
+-- firstReaching returns the first live record that has at least this time and total,
 -- or count+1. It gallops, as the answer is mostly among the oldest.
-local function firstReaching(b, field, value)
-  local low, high, stride = b.head, b.head, 1
-  while high <= b.count and record(b, high)[field] < value do
-    low, high, stride = high + 1, high + stride, stride * 2
-  end
-  high = min(high, b.count + 1)
+local function firstReaching(b, leastAt, leastTotal)
+  local low, high, stride = b.head, b.count + 1, 1
   while low < high do
-    local middle = floor((low + high) / 2)
-    if record(b, middle)[field] < value then
-      low = middle + 1
+    local index = stride > 0 and low + stride - 1 or high
+    if index >= high then
+      index, stride = floor((low + high) / 2), 0
+    end
+    local at, total = record(b, index)
+    if at < leastAt or total < leastTotal then
+      low, stride = index + 1, stride * 2
     else
-      high = middle
+      high, stride = index, 0
     end
   end
   return low
 end
 
+-- newest returns the time and total of the last live record, if there is one.
 local function newest(b)
-  return b.head <= b.count and record(b, b.count)
+  if b.head > b.count then
+    return NEVER, b.start
+  elseif not b.newestAt then
+    b.newestAt, b.newestTotal = record(b, b.count)
+  end
+  return b.newestAt, b.newestTotal
 end
 
-local function logged(b)
-  local last = newest(b)
-  return last and last[TOTAL] - b.start or 0
+local function emptyAt(b)
+  return (b.head <= b.count and b.newestAt or newest(b)) + b.window
 end
 
-function slidingLog.emptyAt(b)
-  local last = newest(b)
-  return last and last[AT] + b.window or NEVER
-end
-
-function slidingLog.advance(b, _, window)
-  local first = firstReaching(b, AT, now - min(b.window, window) + 1)
+local function advance(b, _, window)
+  local first = firstReaching(b, now - (b.window < window and b.window or window) + 1, 0)
   if first > b.head then
-    b.start, b.head = record(b, first - 1)[TOTAL], first
+    b.start, b.head = select(2, record(b, first - 1)), first
   end
   b.window = window
-  return logged(b)
+  local _, total = newest(b)
+  return total - b.start
 end
 
-function slidingLog.fallsTo(b, target)
-  return record(b, firstReaching(b, TOTAL, newest(b)[TOTAL] - target))[AT] + (b.judgedBy or b.window)
+-- since returns the events from a time on.
+local function since(b, at)
+  local first, _, total = firstReaching(b, at, 0), newest(b)
+  return total - (first > b.head and select(2, record(b, first - 1)) or b.start)
 end
 
-function slidingLog.spend(b, cost, _, size)
-  local at, total, last = now, b.start + logged(b) + cost, newest(b)
-  if last and last[AT] >= now then
-    at = last[AT]
-    call('LSET', b.key, b.count, pack(RECORD, at, total))
-  elseif b.stored then
-    b.count = call('RPUSH', b.key, pack(RECORD, at, total)) - 1
-  else
-    call('RPUSH', b.key, '', pack(RECORD, at, total))
+local function fallsTo(b, target)
+  local _, total = newest(b)
+  return record(b, firstReaching(b, NEVER, total - target)) + (b.judgedBy or b.window)
+end
+
+-- spend leaves the record of a new log for write, which then needs one command less.
+local function spend(b, cost, _, size)
+  local at, total = newest(b)
+  local isNew = at < now
+  at, total = isNew and now or at, total + cost
+  local stored = pack(RECORD, at, total)
+  if not b.stored then
     b.count = 1
+  elseif isNew then
+    b.count = call('RPUSH', b.key, stored) - 1
+  else
+    call('LSET', b.key, '-1', stored)
   end
   -- The empty string differs from any bucket, so the expiry is set anew.
-  b.records[b.count], b.stored = { at, total }, ''
+  b.records[b.count + 1], b.newestAt, b.newestTotal, b.stored = stored, at, total, b.stored and ''
   if total - size > b.start then
     b.start = total - size
-    b.head = firstReaching(b, TOTAL, b.start + 1)
+    b.head = firstReaching(b, NEVER, b.start + 1)
   end
-  return logged(b), at
+  return total - b.start, at
 end
 
--- refundAt takes a cost out of one record, and returns how much that had of it.
-local function refundAt(b, index, cost)
-  local before = index > b.head and record(b, index - 1)[TOTAL] or b.start
-  local own = record(b, index)[TOTAL] - before
-  cost = min(cost, own)
-  local tail = call('LRANGE', b.key, cost == own and index + 1 or index, -1)
-  for i = 1, #tail do
-    local recordedAt, total = unpackAt(RECORD, tail[i])
-    tail[i] = pack(RECORD, recordedAt, total - cost)
+local function refund(b, at, cost)
+  -- refundAt takes events out of one record, and returns how many.
+  local function refundAt(index, most)
+    local _, through = record(b, index)
+    local own = through - (index > b.head and select(2, record(b, index - 1)) or b.start)
+    local taken = min(most, own)
+    local tail = call('LRANGE', b.key, taken == own and index + 1 or index, -1)
+    for i = 1, #tail do
+      local recordedAt, total = unpackAt(RECORD, tail[i])
+      tail[i] = pack(RECORD, recordedAt, total - taken)
+    end
+    call('LTRIM', b.key, 0, index - 1)
+    -- Lua's stack takes only so many arguments.
+    for i = 1, #tail, 1000 do
+      call('RPUSH', b.key, unpack(tail, i, min(i + 999, #tail)))
+    end
+    b.count, b.records, b.newestAt, b.stored = index - 1 + #tail, {}, false, ''
+    return taken
   end
-  call('LTRIM', b.key, 0, index - 1)
-  -- Lua's stack takes only so many arguments.
-  for i = 1, #tail, 1000 do
-    call('RPUSH', b.key, unpack(tail, i, min(i + 999, #tail)))
-  end
-  b.count, b.records, b.stored = index - 1 + #tail, {}, ''
-  return cost
-end
 
-function slidingLog.refund(b, at, cost)
-  local index = firstReaching(b, AT, at)
-  if index <= b.count and record(b, index)[AT] == at then
-    refundAt(b, index, cost)
+  local index = firstReaching(b, at, 0)
+  if index <= b.count and record(b, index) == at then
+    refundAt(index, cost)
   elseif b.born and string.byte(b.notes) == 0 and at > now - b.window then
     -- A log that was put back from a copy has other times. Notes begin with 0 unless it was reset.
-    while cost > 0 and newest(b) do
-      cost = cost - refundAt(b, b.count, cost)
+    while cost > 0 and b.head <= b.count do
+      cost = cost - refundAt(b.count, cost)
     end
   end
 end
 
--- storeLog writes the bucket over the last record that no longer counts, and
--- cuts off all before it.
-local function storeLog(b, value, life)
-  if not b.stored then
-    call('RPUSH', b.key, value)
+-- write puts the bucket over the last record that no longer counts, and cuts off all before it.
+local function write(b, key, value, life)
+  if b.stored and b.head > 1 then
+    local index = string.format('%d', b.head - 1)
+    call('LSET', key, index, value)
+    call('LTRIM', key, index, '-1')
+  elseif b.stored then
+    call('LSET', key, '0', value)
+  elseif b.head <= b.count then
+    call('RPUSH', key, value, b.records[2])
   else
-    call('LSET', b.key, b.head - 1, value)
-    if b.head > 1 then
-      call('LTRIM', b.key, b.head - 1, -1)
-    end
+    call('RPUSH', key, value)
   end
-  call('PEXPIRE', b.key, life)
+  call('PEXPIRE', key, life)
 end
+
+return { id = LOG, advance = advance, fallsTo = fallsTo, emptyAt = emptyAt, spend = spend, refund = refund, write = write, since = since }

@@ -37,3 +37,5 @@ local function hold(s, id)
   lease(s.key, id)
   call('ZREMRANGEBYSCORE', s.key, s.held > 0 and '1' or '0', clock - 1)
 end
+
+return { load = loadSlots, judge = judgeSlot, lease = lease, hold = hold }

@@ -1,13 +1,12 @@
 -- The token bucket: count is the tokens taken since start and extra is the
 -- tokens refilled per window.
-local tokenBucket = {}
 
-function tokenBucket.emptyAt(b)
+local function emptyAt(b)
   return b.count > 0 and b.start + mulDivUp(b.count, b.window, b.extra) or NEVER
 end
 
-function tokenBucket.advance(b, events, window)
-  if now >= tokenBucket.emptyAt(b) then
+local function advance(b, events, window)
+  if now >= emptyAt(b) then
     b.start, b.count, b.extra, b.window = now, 0, events, window
     return 0
   end
@@ -28,11 +27,11 @@ function tokenBucket.advance(b, events, window)
   return used
 end
 
-function tokenBucket.fallsTo(b, target)
+local function fallsTo(b, target)
   return b.start + min(mulDivUp(b.count - target, b.window, b.extra), MAX_WAIT)
 end
 
-function tokenBucket.spend(b, cost, used, size)
+local function spend(b, cost, used, size)
   if used + cost > 2 * size then
     cost = max(2 * size - used, 0)
   end
@@ -40,16 +39,8 @@ function tokenBucket.spend(b, cost, used, size)
   return used + cost, now > b.start and now or b.start
 end
 
--- forgive drops what a bucket without debt has in use beyond its size, and
--- returns what is left in use.
-local function forgive(b, c, used)
-  if not c.noDebt or used <= c.size then
-    return used
-  end
-  b.count = b.count - (used - c.size)
-  return c.size
-end
-
-function tokenBucket.refund(b, _, cost)
+local function refund(b, _, cost)
   b.count = max(b.count - cost, 0)
 end
+
+return { id = TOKEN, advance = advance, fallsTo = fallsTo, emptyAt = emptyAt, spend = spend, refund = refund }

@@ -1,4 +1,4 @@
--- An algorithm is a table of functions on a bucket b:
+-- An algorithm is a table of its id and of functions on a bucket b:
 --
 --   advance(b, events, window)  moves to now, adopts the rate, returns what is in use
 --   fallsTo(b, target)          when what is in use, now above target, first reaches it
@@ -8,17 +8,9 @@
 
 -- The sliding window: start is when the current window began, count is that
 -- window's events and extra is the previous window's.
-local slidingWindow = {}
 
-function slidingWindow.emptyAt(b)
-  if b.count > 0 then
-    return b.start + 2 * b.window
-  end
-  return b.extra > 0 and b.start + b.window or NEVER
-end
-
-function slidingWindow.advance(b, _, window)
-  if now >= slidingWindow.emptyAt(b) then
+local function advance(b, _, window)
+  if now >= emptyAt(b) then
     b.start, b.count, b.extra, b.window = now, 0, 0, window
     return 0
   end
@@ -38,7 +30,7 @@ function slidingWindow.advance(b, _, window)
   return b.count + mulDivUp(b.extra, window - elapsed, window)
 end
 
-function slidingWindow.fallsTo(b, target)
+local function fallsTo(b, target)
   local window, count = b.window, b.count
   if count <= target then
     return b.start + window - mulDiv(target - count, window, b.extra)
@@ -46,18 +38,4 @@ function slidingWindow.fallsTo(b, target)
   return b.start + 2 * window - mulDiv(target, window, count)
 end
 
-function slidingWindow.spend(b, cost, used)
-  if b.count + cost > MAX_EVENTS then
-    cost = MAX_EVENTS - b.count
-  end
-  b.count = b.count + cost
-  return used + cost, now > b.start and now or b.start
-end
-
-function slidingWindow.refund(b, at, cost)
-  if at >= b.start then
-    b.count = max(b.count - cost, 0)
-  elseif at >= b.start - b.window then
-    b.extra = max(b.extra - cost, 0)
-  end
-end
+return { id = WINDOW, advance = advance, fallsTo = fallsTo, emptyAt = emptyAt, spend = addCount, refund = refundCount }

@@ -1,6 +1,29 @@
 -- A key's counts in several windows, as windows.go in package limit has them. The
 -- others follow the bucket in its value.
-local OTHER, OTHER_BYTES, MOST_WINDOWS = '<ddI4I4B', 25, 6
+
+local function readOthers(b, length)
+  local others = {}
+  for position = BUCKET_BYTES + 1, length, OTHER_BYTES do
+    local start, window, count, extra, late = unpackAt(OTHER, b.stored, position)
+    if b.algorithm.id == FIXED then
+      count, extra = count + extra * HIGH_BITS, 0
+    end
+    others[#others + 1] = { start = start, window = window, count = count, extra = extra, late = late == 1 }
+  end
+  return others
+end
+
+local function packOthers(b)
+  local value = ''
+  for _, other in ipairs(b.others) do
+    local count, extra = other.count, other.extra
+    if b.algorithm.id == FIXED then
+      count, extra = count % HIGH_BITS, floor(count / HIGH_BITS)
+    end
+    value = value .. pack(OTHER, other.start, other.window, count, extra, other.late and 1 or 0)
+  end
+  return value
+end
 
 -- liveCounts returns the counts that still weigh, a copy of the bucket's own first.
 local function liveCounts(b)
@@ -26,7 +49,7 @@ local function switchWindow(b, window)
   if found then
     table.remove(counts, found)
   elseif not chosen and first and now - first.start < window then
-    chosen = { start = first.start, window = first.window, count = first.count, extra = b.algorithm == tokenBucket and first.extra or 0 }
+    chosen = { start = first.start, window = first.window, count = first.count, extra = b.algorithm.id == TOKEN and first.extra or 0 }
   end
   if #counts >= MOST_WINDOWS then
     table.remove(counts, 1)
@@ -38,15 +61,15 @@ end
 
 -- advanceKeeping is advance for a charge that keeps windows.
 local function advanceKeeping(b, c)
-  if b.algorithm == slidingLog then
-    if slidingLog.advance(b, 0, b.window) == 0 then
+  if b.algorithm.id == LOG then
+    local log = b.algorithm
+    if log.advance(b, 0, b.window) == 0 then
       b.extra, b.window = 0, 0
     end
     b.extra, b.window, b.judgedBy = max(b.extra, c.size), max(b.window, c.window), c.window
-    local first = firstReaching(b, AT, now - c.window + 1)
-    return logged(b) - (first > b.head and record(b, first - 1)[TOTAL] - b.start or 0)
+    return log.since(b, now - c.window + 1)
   end
-  local isToken = b.algorithm == tokenBucket
+  local isToken = b.algorithm.id == TOKEN
   if (b.window ~= c.window or isToken and b.extra == 0) and (not isToken or c.events > 0) then
     switchWindow(b, c.window)
   end
@@ -58,10 +81,10 @@ local function changeOthers(b, cost, at)
   local algorithm, live = b.algorithm, {}
   for _, other in ipairs(b.others or {}) do
     if now < algorithm.emptyAt(other) then
-      local used = algorithm.advance(other, algorithm == pacedWindow and MAX_EVENTS or 0, other.window)
+      local used = algorithm.advance(other, algorithm.id == PACED and MAX_EVENTS or 0, other.window)
       if not at then
-        (algorithm == tokenBucket and tokenBucket or slidingWindow).spend(other, cost, used, other.extra)
-      elseif algorithm ~= tokenBucket or other.window > b.window or at >= other.start then
+        use(algorithm.id == TOKEN and TOKEN or WINDOW).spend(other, cost, used, other.extra)
+      elseif algorithm.id ~= TOKEN or other.window > b.window or at >= other.start then
         algorithm.refund(other, at, cost)
       end
       live[#live + 1] = other
@@ -72,10 +95,12 @@ end
 
 -- spendKeeping is spend for a charge that keeps windows.
 local function spendKeeping(b, c, used)
-  if b.algorithm == slidingLog then
-    local _, at = slidingLog.spend(b, c.cost, used, b.extra)
+  if b.algorithm.id == LOG then
+    local _, at = b.algorithm.spend(b, c.cost, used, b.extra)
     return advanceKeeping(b, c), at
   end
   changeOthers(b, c.cost)
   return b.algorithm.spend(b, c.cost, used, c.size)
 end
+
+return { readOthers = readOthers, packOthers = packOthers, advance = advanceKeeping, changeOthers = changeOthers, spend = spendKeeping }

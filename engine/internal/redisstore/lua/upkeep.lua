@@ -1,13 +1,8 @@
--- An operation gets its request and the index of its first key, and returns a
--- string.
-
-local function peek(request, key)
-  return take(request, key, true)
-end
+-- The operations that judge no event.
 
 -- renew also restores a lease that the server has lost.
 local function renew(request, key)
-  lease(KEYS[key], (unpackAt('<d', request)))
+  use(SLOTS).lease(KEYS[key], (unpackAt('<d', request)))
   return ''
 end
 
@@ -17,7 +12,7 @@ end
 
 -- banEnd returns when a bucket's ban ends, or 0 if it has none.
 local function banEnd(request, key)
-  local b = loadBucket(KEYS[key], algorithms[string.byte(request)])
+  local b = loadBucket(KEYS[key], use(string.byte(request)))
   return pack('<d', b.banned == 1 and b.overUntil > now and b.overUntil or 0)
 end
 
@@ -88,17 +83,20 @@ local function census(request, key)
       expiring[second] = (expiring[second] or 0) + count
     end
   end
-  local kept, total, last = {}, 0, time[1] + 1
+  local present = floor(clock / 1e6)
+  local kept, total, last = {}, 0, present + 1
   for second, count in pairs(expiring) do
     if count ~= 0 then
       kept[#kept + 1], total, last = pack('<dd', second, count), total + count, max(last, second)
     end
   end
   if request ~= '' then
-    call('SET', KEYS[key], table.concat(kept), 'PX', lifeText((last - time[1]) * 1000))
+    call('SET', KEYS[key], table.concat(kept), 'PX', string.format('%d', (last - present) * 1000))
   end
   return pack('<d', total)
 end
 
--- The order is that of the constants in wire.go.
-local operations = { [0] = take, queue, peek, giveBack, renew, reset, probe, audit, readShared, swapShared, census, leave, banEnd, look, replace, resetCopied }
+return {
+  [OP_RENEW] = renew, [OP_RESET] = reset, [OP_PROBE] = probe, [OP_AUDIT] = audit,
+  [OP_READ_SHARED] = readShared, [OP_SWAP_SHARED] = swapShared, [OP_CENSUS] = census, [OP_BAN_END] = banEnd,
+}
