@@ -7,6 +7,7 @@ import (
 
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
 	"github.com/caddyguard/caddy-guard/engine/internal/ipacl"
+	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 	"github.com/caddyguard/caddy-guard/internal/storagetest"
 )
 
@@ -71,7 +72,13 @@ func BenchmarkAMillionBans(b *testing.B) {
 	})
 	b.Run("page", func(b *testing.B) {
 		for b.Loop() {
-			Page(s.Running(now), nil, 100)
+			Page(s.WalkRunning(now, nil), nil, 100)
+		}
+	})
+	b.Run("client", func(b *testing.B) {
+		client := scattered(7).Client
+		for b.Loop() {
+			Page(s.WalkRunning(now, NewSieve([]iprange.Range{{First: client, Last: client}}, nil)), nil, 100)
 		}
 	})
 }

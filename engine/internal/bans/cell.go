@@ -3,6 +3,7 @@ package bans
 import (
 	"encoding/binary"
 	"hash/maphash"
+	"math/bits"
 	"net/netip"
 	"strings"
 
@@ -11,8 +12,8 @@ import (
 )
 
 // A cell is a [Ban] as memory holds it: some 35 bytes, with no pointer for the
-// garbage collector to follow. Its head has what a lookup needs, and its tail the
-// rest. Cells never leave the process, so their layout may change.
+// garbage collector to follow. Its head has what a lookup or a choice among bans needs,
+// and its tail the rest. Cells never leave the process, so their layout may change.
 
 // flagSeen marks a cell that the latest reading of the fleet's log has shown.
 const flagSeen = 1 << 7
@@ -38,7 +39,7 @@ func (t *texts) intern(text string) uint64 {
 		return 0
 	}
 	hash := uint32(maphash.String(textSeed, text))
-	if place := uint64(t.places[hash]); t.at(place) == text {
+	if place := uint64(t.places[hash]); textAt(t.all.String(), place) == text {
 		return place
 	}
 	if t.places == nil {
@@ -53,11 +54,11 @@ func (t *texts) intern(text string) uint64 {
 	return uint64(place)
 }
 
-func (t *texts) at(place uint64) string {
+func textAt(all string, place uint64) string {
 	if place == 0 {
 		return ""
 	}
-	in := reader{data: t.all.String(), at: int(place - 1)}
+	in := reader{data: all, at: int(place - 1)}
 	return in.text()
 }
 
@@ -88,16 +89,14 @@ func clientBase(banned limit.Key) limit.Key {
 func (b *Ban) pack(out []byte, texts *texts) []byte {
 	flags := b.flags()
 	out = packKey(append(out, flags, b.Bits), b.Key, limit.Key{})
-	out = binary.AppendUvarint(out, texts.intern(b.Policy))
-	out = binary.AppendUvarint(binary.AppendUvarint(out, uint64(b.End)), uint64(b.Retry-b.End))
-
 	if flags&flagBucket != 0 {
 		out = packKey(out, b.Bucket, limit.Key{})
 	}
 	if flags&flagClient != 0 {
 		out = packKey(out, wholeAddress.OfAddress(b.Client), clientBase(b.Key))
 	}
-	for _, number := range [...]Millis{b.End - b.Start, b.changed - b.Start, b.Forget - b.End, b.keep - b.Forget, Millis(b.Offence)} {
+	out = binary.AppendUvarint(out, texts.intern(b.Policy))
+	for _, number := range [...]Millis{b.End, b.Retry - b.End, b.End - b.Start, b.changed - b.Start, b.Forget - b.End, b.keep - b.Forget, Millis(b.Offence)} {
 		out = binary.AppendUvarint(out, uint64(number))
 	}
 	for _, text := range [...]string{b.Reason, b.Rate, b.Host, b.Path} {
@@ -112,27 +111,35 @@ var wholeAddress = key.Prefixes{V4: 32, V6: 128}
 type cell struct {
 	data  []byte
 	at    int
-	texts *texts
+	texts string
 }
 
 func (c *cell) number() uint64 {
-	number, size := binary.Uvarint(c.data[c.at:])
-	c.at += size
+	data, at := c.data, c.at
+	number := uint64(data[at])
+	for shift := 7; data[at] >= 0x80; shift += 7 {
+		at++
+		// Subtracting one takes away the mark of the byte before.
+		number += (uint64(data[at]) - 1) << (shift & 63)
+	}
+	c.at = at + 1
 	return number
 }
 
-func (c *cell) text() string { return c.texts.at(c.number()) }
+func (c *cell) text() string { return textAt(c.texts, c.number()) }
 
 func (c *cell) key(base limit.Key) limit.Key {
-	halves, mask := [...]uint64{base.Hi, base.Lo}, c.data[c.at]
-	c.at++
-	for bit := 0; mask != 0; bit, mask = bit+1, mask>>1 {
-		if mask&1 != 0 {
-			halves[bit/4] ^= uint64(binary.LittleEndian.Uint16(c.data[c.at:])) << (bit % 4 * 16)
-			c.at += 2
+	data, at := c.data, c.at+1
+	for mask := data[at-1]; mask != 0; mask, at = mask&(mask-1), at+2 {
+		bit := bits.TrailingZeros8(mask)
+		if word := uint64(binary.LittleEndian.Uint16(data[at:])) << (bit & 3 * 16); bit < 4 {
+			base.Hi ^= word
+		} else {
+			base.Lo ^= word
 		}
 	}
-	return limit.Key{Hi: halves[0], Lo: halves[1]}
+	c.at = at
+	return base
 }
 
 // owner reads the key, which comes first.
@@ -141,27 +148,37 @@ func (c *cell) owner() limit.Key {
 	return c.key(limit.Key{})
 }
 
-// head fills in the key, the scope, End and Retry.
+// parties reads the key and the two that may follow it. One that is not there is the same as the key.
+func (c *cell) parties() (banned, bucket, client limit.Key) {
+	flags := c.data[0]
+	banned = c.owner()
+	bucket, client = banned, banned
+	if flags&flagBucket != 0 {
+		bucket = c.key(limit.Key{})
+	}
+	if flags&flagClient != 0 {
+		client = c.key(clientBase(banned))
+	}
+	return banned, bucket, client
+}
+
+// head fills in the keys, the client, the scope, Start, End and Retry.
 func (c *cell) head(b *Ban) {
-	b.setFlags(c.data[0])
-	b.Bits, b.Key = c.data[1], c.owner()
-	b.Policy = c.text()
+	flags := c.data[0]
+	b.setFlags(flags)
+	var client limit.Key
+	b.Key, b.Bucket, client = c.parties()
+	if b.Client = (netip.Addr{}); flags&(flagClient|flagClientIsKey) != 0 {
+		b.Client = addressOf(client)
+	}
+	b.Bits, b.Policy = c.data[1], c.text()
 	b.End = Millis(c.number())
 	b.Retry = b.End + Millis(c.number())
+	b.Start = b.End - Millis(c.number())
 }
 
 // tail fills in the rest of a ban whose head has been read.
 func (c *cell) tail(b *Ban) {
-	flags := c.data[0]
-	if b.Bucket = b.Key; flags&flagBucket != 0 {
-		b.Bucket = c.key(limit.Key{})
-	}
-	if b.Client = (netip.Addr{}); flags&flagClient != 0 {
-		b.Client = addressOf(c.key(clientBase(b.Key)))
-	} else if flags&flagClientIsKey != 0 {
-		b.Client = addressOf(b.Key)
-	}
-	b.Start = b.End - Millis(c.number())
 	b.changed = b.Start + Millis(c.number())
 	b.Forget = b.End + Millis(c.number())
 	b.keep = b.Forget + Millis(c.number())

@@ -43,7 +43,7 @@ func (s *sharer) exchange(ctx context.Context, log Log, now int64, lifted func(B
 	}
 	if !s.complete {
 		s.complete = true
-		if err := s.sendTable(ctx, log, s.table.pick(func(_ *Ban, seenIn uint32) bool { return seenIn != s.reading })); err != nil {
+		if err := s.sendTable(ctx, log, pick(s.table.Walk(nil), func(e *Entry) bool { return e.seenIn != s.reading })); err != nil {
 			s.complete = false
 			return err
 		}

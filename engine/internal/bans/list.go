@@ -13,43 +13,6 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/internal/limit"
 )
 
-// pick yields the bans that wanted picks. It is given only the head of each, and the
-// reading of the fleet's log that has shown it, or zero. No lock is held while the
-// caller runs, so it may be slow, and may change the table.
-func (t *Table) pick(wanted func(head *Ban, seenIn uint32) bool) iter.Seq[Ban] {
-	return func(yield func(Ban) bool) {
-		var picked []Ban
-		for i := range t.shards {
-			picked = t.shards[i].pick(picked[:0], wanted)
-			for j := range picked {
-				if !yield(picked[j]) {
-					return
-				}
-			}
-		}
-	}
-}
-
-func (s *shard) pick(picked []Ban, wanted func(*Ban, uint32) bool) []Ban {
-	s.RLock()
-	defer s.RUnlock()
-	picked = slices.Grow(picked, s.count)
-	for at := range s.all() {
-		picked = append(picked, Ban{})
-		b, c := &picked[len(picked)-1], s.cell(at)
-		var seenIn uint32
-		if c.data[0]&flagSeen != 0 {
-			seenIn = s.reading
-		}
-		if c.head(b); wanted(b, seenIn) {
-			c.tail(b)
-		} else {
-			picked = picked[:len(picked)-1]
-		}
-	}
-	return picked
-}
-
 func encoded(bans iter.Seq[Ban]) iter.Seq[record] {
 	return func(yield func(record) bool) {
 		for b := range bans {
@@ -60,15 +23,6 @@ func encoded(bans iter.Seq[Ban]) iter.Seq[record] {
 	}
 }
 
-// All yields every record, those of ended bans too, in no order.
-func (t *Table) All() iter.Seq[Ban] { return t.pick(func(*Ban, uint32) bool { return true }) }
-
-// Running yields the bans that have not ended, in no order.
-func (t *Table) Running(now int64) iter.Seq[Ban] {
-	wall := t.Wall(now)
-	return t.pick(func(b *Ban, _ uint32) bool { return b.End > wall })
-}
-
 // Count returns how many bans are running in each scope. It looks again only at
 // the shards in which one has begun or ended.
 func (t *Table) Count(now int64) map[Scope]int {
@@ -77,15 +31,7 @@ func (t *Table) Count(now int64) map[Scope]int {
 		s := &t.shards[i]
 		s.Lock()
 		if s.countedUntil <= wall {
-			s.running, s.countedUntil = map[Scope]int{}, math.MaxInt64
-			var b Ban
-			for at := range s.all() {
-				c := s.cell(at)
-				if c.head(&b); b.End > wall {
-					s.running[b.Scope]++
-					s.countedUntil = min(s.countedUntil, b.End)
-				}
-			}
+			s.recount(wall)
 		}
 		for scope, count := range s.running {
 			total[scope] += count
@@ -93,6 +39,31 @@ func (t *Table) Count(now int64) map[Scope]int {
 		s.Unlock()
 	}
 	return total
+}
+
+func (s *shard) recount(wall Millis) {
+	s.running, s.countedUntil = map[Scope]int{}, math.MaxInt64
+	// Neighbours mostly have one scope, so the map is written only where it changes.
+	var b Ban
+	var scope Scope
+	var alike int
+	flush := func() {
+		if alike > 0 {
+			s.running[scope] += alike
+		}
+	}
+	for at := range s.all() {
+		c := s.cell(at)
+		if c.head(&b); b.End <= wall {
+			continue
+		}
+		if b.Scope != scope {
+			flush()
+			scope, alike = b.Scope, 0
+		}
+		alike, s.countedUntil = alike+1, min(s.countedUntil, b.End)
+	}
+	flush()
 }
 
 // Network is the banned address or network. It is invalid for a hashed key.
@@ -141,7 +112,7 @@ func (b *Ban) Position() Position {
 
 // Page returns up to size bans in the order of their positions, starting after
 // one if it is given. total counts all bans, and rest those after the page.
-func Page(all iter.Seq[Ban], after *Position, size int) (page []Ban, total, rest int) {
+func Page(all iter.Seq[*Entry], after *Position, size int) (page []Ban, total, rest int) {
 	// Cutting the page only when it has doubled keeps the work near one pass.
 	var last *Position
 	cut := func() {
@@ -154,10 +125,10 @@ func Page(all iter.Seq[Ban], after *Position, size int) (page []Ban, total, rest
 		if total++; after != nil && b.Position().Compare(*after) <= 0 {
 			continue
 		}
-		if rest++; last != nil && b.Position().Compare(*last) > 0 {
+		if rest++; last != nil && (b.Start < last.Start || b.Position().Compare(*last) > 0) {
 			continue
 		}
-		if page = append(page, b); len(page) > 2*size {
+		if page = append(page, *b.Whole()); len(page) > 2*size {
 			cut()
 		}
 	}

@@ -36,10 +36,17 @@ func appendKey(out []byte, k limit.Key) []byte {
 	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(out, k.Hi), k.Lo)
 }
 
+func isIPv4(k limit.Key) bool { return k.Hi == 0 && k.Lo>>32 == 0xffff }
+
 func addressOf(k limit.Key) netip.Addr {
+	if isIPv4(k) {
+		var raw [4]byte
+		binary.BigEndian.PutUint32(raw[:], uint32(k.Lo))
+		return netip.AddrFrom4(raw)
+	}
 	var raw [16]byte
 	appendKey(raw[:0], k)
-	return netip.AddrFrom16(raw).Unmap()
+	return netip.AddrFrom16(raw)
 }
 
 func flagIf(is bool, flag byte) byte {

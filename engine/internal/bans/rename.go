@@ -4,7 +4,7 @@ package bans
 // new name. The other keeps them too, since the config that asks may yet fail to load.
 func (t *Table) Inherit(now int64, heir, from string) {
 	wall := t.Wall(now)
-	for b := range t.pick(func(head *Ban, _ uint32) bool { return head.Policy == from }) {
+	for b := range pick(t.Walk(nil), func(e *Entry) bool { return e.Policy == from }) {
 		b.Policy = heir
 		s := t.shard(b.Key.Fingerprint())
 		s.Lock()

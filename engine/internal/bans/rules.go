@@ -104,11 +104,17 @@ func (r *Rules) InForce(scope Scope, client netip.Addr) (_ Scope, holds bool) {
 // InForceForAnyone is [Rules.InForce] for a list. The ban of a network or of a key
 // still holds for others when the client that earned it has been exempted.
 func (r *Rules) InForceForAnyone(b *Ban) (scope Scope, holds bool) {
-	rule, network := r.byPolicy[b.Policy], b.Network()
-	scope, holds = r.InForce(b.Scope, b.Client)
+	rule := r.byPolicy[b.Policy]
+	if rule == nil {
+		return b.Scope, false
+	}
+	if scope, holds = rule.inForce(b.Scope, b.Client); holds {
+		return scope, true
+	}
+	network := b.Network()
 	switch {
-	case holds || rule == nil || !network.IsValid() && rule.Keys.AlwaysHasAddress():
-		return scope, holds
+	case !network.IsValid() && rule.Keys.AlwaysHasAddress():
+		return scope, false
 	case !network.IsValid():
 		return r.InForce(b.Scope, netip.Addr{})
 	}

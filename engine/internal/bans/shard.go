@@ -10,6 +10,7 @@ import (
 
 const (
 	placeBits = 24
+	tagShift  = placeBits + 1
 	// usualCell is more than any cell takes that a limiter has made.
 	usualCell = 128
 	// maxInShard keeps the cells of a shard within the reach of a slot. A full table
@@ -17,11 +18,14 @@ const (
 	maxInShard = 1 << 16
 )
 
-// slot has eight bits of a key's hash above the place of a cell, so that looking for
-// a client who is not banned seldom reads one. Zero is an empty slot.
+// slot has seven bits of a key's hash at its top, so that looking for a client who is not
+// banned seldom reads a cell. Then come slotStray and the place of the cell. Zero is an empty slot.
 type slot uint32
 
-func tagOf(hash uint64) slot { return slot(max(uint8(hash>>32), 1)) << placeBits }
+// slotStray marks a record that a search for one client could want, and would not find by its key.
+const slotStray slot = 1 << placeBits
+
+func tagOf(hash uint64) slot { return slot(max(uint8(hash>>32)>>1, 1)) << tagShift }
 
 func (s slot) place() int { return int(s & (1<<placeBits - 1)) }
 
@@ -43,7 +47,9 @@ type shard struct {
 	sweepAt Millis
 }
 
-func (s *shard) cell(at slot) cell { return cell{data: s.cells[at.place():], texts: &s.texts} }
+func (s *shard) cell(at slot) cell {
+	return cell{data: s.cells[at.place():], texts: s.texts.all.String()}
+}
 
 // home is where the search for a hash begins.
 func (s *shard) home(hash uint64) int { return int(uint64(uint32(hash)) * uint64(len(s.slots)) >> 32) }
@@ -59,7 +65,7 @@ func (s *shard) after(i int) int {
 // that ends the search.
 func (s *shard) next(i int, k limit.Key, hash uint64) int {
 	for tag := tagOf(hash); s.slots[i] != 0; i = s.after(i) {
-		if at := s.slots[i]; at>>placeBits == tag>>placeBits {
+		if at := s.slots[i]; at>>tagShift == tag>>tagShift {
 			if c := s.cell(at); c.owner() == k {
 				break
 			}
@@ -120,6 +126,9 @@ func (s *shard) place(at *slot, b *Ban, packed []byte) {
 	}
 	hash := b.Key.Fingerprint()
 	written := tagOf(hash) | slot(len(s.cells))
+	if b.isStray() {
+		written |= slotStray
+	}
 	s.cells = append(s.cells, packed...)
 	s.countedUntil, s.sweepAt = 0, min(s.sweepAt, b.keep)
 	if at == nil {
@@ -163,7 +172,7 @@ func (s *shard) drop(unwanted func(slot, *Ban) bool) (dropped int) {
 	s.count, s.replaced, s.running, s.countedUntil, s.sweepAt = 0, 0, nil, 0, math.MaxInt64
 	var b Ban
 	for at := range old.all() {
-		c := cell{data: old.cells[at.place():], texts: &s.texts}
+		c := cell{data: old.cells[at.place():], texts: s.texts.all.String()}
 		c.head(&b)
 		if c.tail(&b); !unwanted(at, &b) {
 			s.place(nil, &b, c.data[:c.at])

@@ -50,8 +50,10 @@ func (t *Table) follow(now int64, wall time.Time) {
 	}
 }
 
-// shard takes a key's fingerprint, so that clients cannot aim at one lock.
-func (t *Table) shard(hash uint64) *shard { return &t.shards[hash>>56] }
+// shardOf takes a key's fingerprint, so that clients cannot aim at one lock.
+func shardOf(hash uint64) uint8 { return uint8(hash >> 56) }
+
+func (t *Table) shard(hash uint64) *shard { return &t.shards[shardOf(hash)] }
 
 // Running is a ban that has not ended.
 type Running struct {

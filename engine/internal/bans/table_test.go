@@ -170,7 +170,7 @@ func TestPagesAndCounts(t *testing.T) {
 	}
 	var listed []Ban
 	for after := (*Position)(nil); ; {
-		page, _, rest := Page(table.Running(now), after, 64)
+		page, _, rest := Page(table.WalkRunning(now, nil), after, 64)
 		if listed = append(listed, page...); rest == 0 {
 			break
 		}
@@ -231,7 +231,8 @@ func FuzzRecord(f *testing.F) {
 				t.Errorf("%+v is read back as %+v", b, again)
 			}
 			var texts texts
-			if again := (cell{data: b.pack(nil, &texts), texts: &texts}).ban(); again != b {
+			packed := b.pack(nil, &texts)
+			if again := (cell{data: packed, texts: texts.all.String()}).ban(); again != b {
 				t.Errorf("%+v is held as %+v", b, again)
 			}
 		}

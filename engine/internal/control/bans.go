@@ -47,10 +47,18 @@ func (f clientFilter) isBannedBy(b *bans.Ban) bool {
 	return f.touches(b.Network()) || slices.Contains(f.keys, b.Key) || slices.Contains(f.keys, b.Bucket)
 }
 
+// sieve is nil for a filter of nothing.
+func (f clientFilter) sieve() *bans.Sieve {
+	if f.ranges == nil && f.keys == nil {
+		return nil
+	}
+	return bans.NewSieve(f.ranges, f.keys)
+}
+
 // pickBans yields the bans that hold and that the request picks, in no order. An
 // operator's ban comes as one for each of its networks, with its id as the policy.
-// problems names the stores that did not answer.
-func (c *Control) pickBans(r api.BanRequest) (_ iter.Seq[bans.Ban], problems []string, err error) {
+// inForce says whether a limiter's ban holds. problems names the stores that did not answer.
+func (c *Control) pickBans(r api.BanRequest, inForce func(*bans.Rules, *bans.Ban) (bans.Scope, bool)) (_ iter.Seq[*bans.Entry], problems []string, err error) {
 	c.Restore()
 	policies, err := c.policiesNamed(r.Policy)
 	if err != nil && (r.Policy != crowdsec.Name || c.host.CrowdSec == nil) {
@@ -78,22 +86,23 @@ func (c *Control) pickBans(r api.BanRequest) (_ iter.Seq[bans.Ban], problems []s
 		return (r.Policy == "" || r.Policy == makerOf(b)) && (b.Everywhere && !b.Doubtful || !r.Everywhere) &&
 			(r.Client == "" || filter.isBannedBy(b) || filter.covers(b.Client))
 	}
-	return func(yield func(bans.Ban) bool) {
+	return func(yield func(*bans.Entry) bool) {
 		for _, given := range []iter.Seq[bans.Ban]{slices.Values(c.OperatorBans()), c.host.CrowdSec.Running(clock.Now(), netip.Addr{})} {
-			for b := range given {
-				if picks(&b) && !yield(b) {
+			for b := range bans.Entries(given) {
+				if picks(&b.Ban) && !yield(b) {
 					return
 				}
 			}
 		}
-		table := c.host.Bans().Table()
-		if table == nil {
+		rules, overrides := c.host.Bans(), c.InForce()
+		if rules.Table() == nil {
 			return
 		}
-		for _, running := range []iter.Seq[bans.Ban]{table.Running(clock.Now()), slices.Values(inStores)} {
+		for _, running := range []iter.Seq[*bans.Entry]{rules.Table().WalkRunning(clock.Now(), filter.sieve()), bans.Entries(slices.Values(inStores))} {
 			for b := range running {
 				var holds bool
-				if b.Scope, holds = c.host.Bans().InForceForAnyone(&b); holds && picks(&b) && !c.InForce().For(b.Policy).ExemptsKey(b.Key) && !yield(b) {
+				b.Scope, holds = inForce(rules, &b.Ban)
+				if holds && picks(&b.Ban) && (!key.IsHashed(b.Key) || !overrides.For(b.Policy).ExemptsKey(b.Key)) && !yield(b) {
 					return
 				}
 			}
@@ -135,12 +144,12 @@ func show(b *bans.Ban) api.Ban {
 
 // Bans lists a page of the bans that hold, newest first.
 func (c *Control) Bans(r api.BanRequest) (api.BanList, error) {
-	return c.listBans(r, func(*bans.Ban) bool { return true })
+	return c.listBans(r, nil)
 }
 
-// listBans leaves out the bans that are not wanted.
+// listBans leaves out the bans that are not wanted. wanted may be nil.
 func (c *Control) listBans(r api.BanRequest, wanted func(*bans.Ban) bool) (api.BanList, error) {
-	picked, problems, err := c.pickBans(r)
+	picked, problems, err := c.pickBans(r, (*bans.Rules).InForceForAnyone)
 	if err = cmp.Or(err, setting.Between("limit", r.Limit, 1, mostBansPerPage)); err != nil {
 		return api.BanList{}, err
 	}
@@ -151,9 +160,12 @@ func (c *Control) listBans(r api.BanRequest, wanted func(*bans.Ban) bool) (api.B
 			return api.BanList{}, setting.Problem("after", "it is not the `next` of an earlier page: copy all of that, or leave it out")
 		}
 	}
-	page, total, rest := bans.Page(func(yield func(bans.Ban) bool) {
-		picked(func(b bans.Ban) bool { return !wanted(&b) || yield(b) })
-	}, after, cmp.Or(r.Limit, usualBansPerPage))
+	if all := picked; wanted != nil {
+		picked = func(yield func(*bans.Entry) bool) {
+			all(func(b *bans.Entry) bool { return !wanted(b.Whole()) || yield(b) })
+		}
+	}
+	page, total, rest := bans.Page(picked, after, cmp.Or(r.Limit, usualBansPerPage))
 	list := api.BanList{Bans: make([]api.Ban, len(page)), Total: total}
 	labelOf := c.labeler()
 	for i := range page {
@@ -170,30 +182,19 @@ func (c *Control) listBans(r api.BanRequest, wanted func(*bans.Ban) bool) (api.B
 // BannedNetworks yields each address or network that is banned, in order. One that
 // lies inside another is left out, since a firewall's set may refuse an overlap.
 func (c *Control) BannedNetworks(r api.BanRequest) (iter.Seq[netip.Prefix], error) {
-	// A store that is down must not keep the table's bans from a firewall.
-	picked, _, err := c.pickBans(r)
+	// A firewall would also shut out an offender that has been exempted, so a ban must hold for
+	// that client. A store that is down must not keep the table's bans from a firewall.
+	picked, _, err := c.pickBans(r, func(rules *bans.Rules, b *bans.Ban) (bans.Scope, bool) { return rules.InForce(b.Scope, b.Client) })
 	if err != nil {
 		return nil, err
 	}
-	var networks []netip.Prefix
+	var networks iprange.Networks
 	for b := range picked {
-		// A firewall would also shut out an offender that has been exempted.
-		_, holds := c.host.Bans().InForce(b.Scope, b.Client)
-		if network := b.Network(); network.IsValid() && !b.Shadow && !b.Doubtful && (holds || b.Reason == ReasonOperatorBan || b.Reason == crowdsec.Name) {
-			networks = append(networks, network)
+		if !b.Shadow && !b.Doubtful {
+			networks.Add(b.Network())
 		}
 	}
-	slices.SortFunc(networks, netip.Prefix.Compare)
-	return func(yield func(netip.Prefix) bool) {
-		var last netip.Prefix
-		for _, network := range networks {
-			if !last.Contains(network.Addr()) {
-				if last = network; !yield(network) {
-					return
-				}
-			}
-		}
-	}, nil
+	return networks.Outermost(), nil
 }
 
 // BanCounts are the running bans of one limiter.
@@ -363,7 +364,8 @@ func (c *Control) liftBans(r reset, policies []policy, alone bool, lifted func(*
 			}
 		}
 	}
-	for b := range table.All() {
+	for entry := range table.Walk(bans.NewSieve(filter.ranges, filter.keys)) {
+		b := *entry.Whole()
 		isTarget := filter.isBannedBy(&b)
 		if earnedHere := alone && filter.covers(b.Client); b.Offence == 0 || !isTarget && !earnedHere {
 			continue

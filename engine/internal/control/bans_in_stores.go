@@ -51,7 +51,7 @@ func (c *Control) keysToAskAbout(p policy, filter clientFilter) []limit.Key {
 		keys[p.Keys.OfAddress(r.First)] = true
 	}
 	if len(keys) > 0 {
-		for b := range c.host.Bans().Table().Running(now) {
+		for b := range c.host.Bans().Table().WalkRunning(now, nil) {
 			if b.Policy == p.Name && !b.Shadow {
 				delete(keys, b.Bucket)
 			}

@@ -9,6 +9,7 @@ import (
 	"github.com/caddyguard/caddy-guard/engine/api"
 	"github.com/caddyguard/caddy-guard/engine/internal/bans"
 	"github.com/caddyguard/caddy-guard/engine/internal/clock"
+	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
 )
 
@@ -34,8 +35,12 @@ func (c *Control) explainKeyBans(q Question, out *api.Explanation) {
 	if len(open) == 0 {
 		return
 	}
-	page, _, _ := bans.Page(func(yield func(bans.Ban) bool) {
-		for b := range table.Running(clock.Now()) {
+	clients := []iprange.Range{{First: q.Address, Last: q.Address}}
+	if q.Network.IsValid() {
+		clients = append(clients, bans.TargetOf(q.Network.Masked()).Range())
+	}
+	page, _, _ := bans.Page(func(yield func(*bans.Entry) bool) {
+		for b := range table.WalkRunning(clock.Now(), bans.NewSieve(clients, nil)) {
 			if !key.IsHashed(b.Key) || open[b.Policy] == nil || b.Client != q.Address && !q.Network.Contains(b.Client) {
 				continue
 			}

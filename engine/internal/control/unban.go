@@ -26,14 +26,14 @@ func (c *Control) Unban(request api.UnbanRequest) (api.UnbanResult, error) {
 	if err != nil {
 		return api.UnbanResult{}, err
 	}
-	picked, problems, err := c.pickBans(api.BanRequest{Client: cmp.Or(r.Target, r.Keys)})
+	picked, problems, err := c.pickBans(api.BanRequest{Client: cmp.Or(r.Target, r.Keys)}, (*bans.Rules).InForceForAnyone)
 	if err != nil {
 		return api.UnbanResult{}, err
 	}
 	var overrides []string
 	var decidedUntil bans.Millis
 	banning, isOneClient := map[string]bool{}, !r.isTooWide(policies)
-	page, total, _ := bans.Page(func(yield func(bans.Ban) bool) {
+	page, total, _ := bans.Page(func(yield func(*bans.Entry) bool) {
 		for b := range picked {
 			if b.Reason == crowdsec.Name {
 				if decidedUntil = max(decidedUntil, b.End); !isOneClient {
