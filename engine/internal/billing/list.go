@@ -91,15 +91,16 @@ func (b *Book) List(f Filter) *List {
 		if f.Keys == nil && f.Matches == nil {
 			p.lines = int(s.rows)
 		} else {
-			s.pick(f, func(ranked) { p.lines++ })
+			s.pick(f, new(ranked), func(ranked) { p.lines++ })
 		}
 		list.parts = append(list.parts, p)
 	}
 	return list
 }
 
-// pick passes on the rows that a filter picks, in no order.
-func (s *sheet) pick(f Filter, take func(ranked)) {
+// pick passes on the rows that a filter picks, in no order. It may leave out those that
+// rank behind a cutoff, which take may move. The zero cutoff is behind every row.
+func (s *sheet) pick(f Filter, cutoff *ranked, take func(ranked)) {
 	var r Row
 	offer := func(packed packedRow) {
 		var found bool
@@ -113,8 +114,13 @@ func (s *sheet) pick(f Filter, take func(ranked)) {
 		offer(packed)
 	}
 	for i := 0; f.Keys == nil && i < len(s.pages); i++ {
+		if s.most[i] < cutoff.used {
+			continue
+		}
 		for packed := range eachRow(s.pages[i]) {
-			offer(packed)
+			if s.most[i] > cutoff.used || cutoff.packedRow == "" || packed <= cutoff.packedRow {
+				offer(packed)
+			}
 		}
 	}
 }
@@ -131,7 +137,7 @@ func (l *List) rankNext(size int) {
 		slices.SortFunc(rows, ranked.compare)
 		rows = rows[:min(size, len(rows))]
 	}
-	l.ranking.pick(l.filter, func(r ranked) {
+	l.ranking.pick(l.filter, &cutoff, func(r ranked) {
 		if last.packedRow != "" && r.compare(last) <= 0 || cutoff.packedRow != "" && r.compare(cutoff) > 0 {
 			return
 		}

@@ -22,11 +22,15 @@ const (
 type sheet struct {
 	heading
 	pages []string
+	// most has the largest use in each page, by which a ranking passes over most rows unread.
+	most  []int64
 	rows  int64
 	bytes int
 }
 
-func (s *sheet) pageOf(k limit.Key) *string { return &s.pages[k.Fingerprint()%uint64(len(s.pages))] }
+func (s *sheet) indexOf(k limit.Key) int { return int(k.Fingerprint() % uint64(len(s.pages))) }
+
+func (s *sheet) pageOf(k limit.Key) *string { return &s.pages[s.indexOf(k)] }
 
 // locate returns a key's row, and where that lies in its page with its length. For a new key both places are the end.
 func locate(page string, k limit.Key) (packed packedRow, from, to int) {
@@ -46,7 +50,8 @@ func (s *sheet) find(k limit.Key) (Row, bool) {
 
 // merge takes in a copy of a row, and reports whether that had news.
 func (s *sheet) merge(other Row) bool {
-	page := s.pageOf(other.Key)
+	index := s.indexOf(other.Key)
+	page := &s.pages[index]
 	packed, from, to := locate(*page, other.Key)
 	var shares [8]share
 	r, found := packed.rowIn(shares[:])
@@ -56,7 +61,7 @@ func (s *sheet) merge(other Row) bool {
 	var space [256]byte
 	next := (*page)[:from] + string(r.appendTo(space[:0])) + (*page)[to:]
 	s.bytes += len(next) - len(*page)
-	*page = next
+	*page, s.most[index] = next, max(s.most[index], r.Used())
 	if !found {
 		s.rows++
 	}
@@ -68,12 +73,16 @@ func (s *sheet) merge(other Row) bool {
 
 func (s *sheet) grow() {
 	half := len(s.pages)
-	s.pages = slices.Concat(s.pages, make([]string, half))
+	s.pages, s.most = slices.Concat(s.pages, make([]string, half)), make([]int64, 2*half)
 	var stay, move []byte
+	var r Row
 	for i := range half {
 		stay, move = stay[:0], move[:0]
 		for packed := range eachRow(s.pages[i]) {
-			if s.pageOf(packed.key()) == &s.pages[i] {
+			r, _ = packed.rowIn(r.shares)
+			index := s.indexOf(r.Key)
+			s.most[index] = max(s.most[index], r.Used())
+			if index == i {
 				stay = appendText(stay, string(packed))
 			} else {
 				move = appendText(move, string(packed))
@@ -88,7 +97,7 @@ func (b *Book) snapshot() []sheet {
 	copies := make([]sheet, len(b.sheets))
 	for i, s := range b.sheets {
 		copies[i] = *s
-		copies[i].pages = slices.Clone(s.pages)
+		copies[i].pages, copies[i].most = slices.Clone(s.pages), slices.Clone(s.most)
 	}
 	return copies
 }
