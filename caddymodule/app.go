@@ -80,10 +80,11 @@ func (app *App) Provision(ctx caddy.Context) (err error) {
 		}
 	}
 	// This comes last, since it may load the HTTP app, whose handlers use this one.
+	app.fronts.loadingHTTP = true
 	if app.fronts.http, err = host.HTTPApp(ctx); err != nil {
 		return err
 	}
-	app.fronts.covered = map[*caddyhttp.Server]bool{}
+	app.fronts.loadingHTTP, app.fronts.covered = false, map[*caddyhttp.Server]bool{}
 	return app.fronts.cover(app.engine)
 }
 

@@ -21,6 +21,8 @@ import (
 type serverFronts struct {
 	// http is nil in a config without that app, and in an offline replay.
 	http *caddyhttp.App
+	// loadingHTTP is set while the guard app loads that one.
+	loadingHTTP bool
 	// covered is false for a server whose routes Caddy has yet to compile.
 	covered map[*caddyhttp.Server]bool
 	proxies []host.Proxies
@@ -41,7 +43,11 @@ func (f front) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.
 }
 
 // cover does what it can now for each server, and has a [serverHook] come back for the rest.
+// It also waits for the lists that are being downloaded, since Caddy may start its HTTP app before ours.
 func (s *serverFronts) cover(e *engine.Engine) error {
+	if err := e.AwaitLists(); err != nil {
+		return err
+	}
 	if s.http == nil {
 		return nil
 	}
@@ -65,6 +71,12 @@ func (s *serverFronts) cover(e *engine.Engine) error {
 		s.covered[server] = compiled
 	}
 	return nil
+}
+
+// willCover reports whether [serverFronts.cover] is called again while Caddy loads this server, or right after.
+func (s *serverFronts) willCover(server *caddyhttp.Server) bool {
+	covered, known := s.covered[server]
+	return s.loadingHTTP || known && !covered
 }
 
 func (s *serverFronts) add(server *caddyhttp.Server) error {

@@ -42,7 +42,7 @@ func attach(ctx caddy.Context, d engine.Directive, at engine.Placement) (*engine
 		return nil, err
 	}
 	if server := host.Server(ctx); server != nil {
-		at.Server = fmt.Sprintf("%p", server)
+		at.Server, at.AwaitsLater = fmt.Sprintf("%p", server), app.fronts.willCover(server)
 	}
 	attached, err := app.engine.Attach(d, at)
 	if err != nil {

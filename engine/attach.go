@@ -27,6 +27,8 @@ type Placement struct {
 	// Server identifies the server. One site served by several servers is
 	// attached once in each, and its inline policies must be shared.
 	Server string
+	// AwaitsLater promises a call of [Engine.AwaitLists] before any event, so that downloads can overlap.
+	AwaitsLater bool
 }
 
 // Attached holds the gates of one directive. A gate with no policy is nil.
@@ -99,6 +101,11 @@ func (e *Engine) Attach(d Directive, at Placement) (*Attached, error) {
 	if inline {
 		var err error
 		if attacher.inline, err = e.defineInline(a.Name, options, at); err != nil {
+			return nil, err
+		}
+	}
+	if !at.AwaitsLater {
+		if err := e.AwaitLists(); err != nil {
 			return nil, err
 		}
 	}

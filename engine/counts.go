@@ -59,6 +59,6 @@ func (e *Engine) keepCounts(ctx context.Context, counts persist.Tables) {
 				p.limiter.Resize(Now())
 			}
 		}
-		counts.Run(ctx)
+		counts.Run(ctx, e.isLast)
 	})
 }

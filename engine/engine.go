@@ -199,7 +199,7 @@ func (e *Engine) load(config Config) error {
 			return err
 		}
 	}
-	return e.resolveFriends(config.NeverBan)
+	return firstError(e.resolveFriends(config.NeverBan), e.AwaitLists())
 }
 
 // Start begins the background work: watching files and URLs, reclaiming idle buckets,
@@ -267,10 +267,11 @@ func (e *Engine) Stop() {
 // the same pool is running, only the gates of this one keep working.
 func (e *Engine) Close() {
 	e.Stop()
+	e.files.Abandon()
 	// Requests may have ended since the engine stopped.
 	if e.started {
 		e.savedCounts().Flush()
-		e.books().Flush()
+		e.books().Flush(e.isLast())
 	}
 	e.handOver()
 	e.leases.ReleaseAll()

@@ -39,6 +39,13 @@ func (e *Engine) joinStarted() {
 	started.engines, e.handover.started = append(started.engines, e), started
 }
 
+// isLast reports that a started engine has no other beside it, which could go on with its work.
+func (e *Engine) isLast() bool {
+	e.handover.started.mu.Lock()
+	defer e.handover.started.mu.Unlock()
+	return len(e.handover.started.engines) == 1
+}
+
 // handOver does nothing without a running engine: the gates then keep working
 // as they are.
 func (e *Engine) handOver() {

@@ -240,9 +240,12 @@ func (c IPACL) build(e *Engine, p *Policy) error {
 			}
 		}
 	}
-	list, err := ipacl.New(e.files, p.Log, options)
+	list, err := ipacl.Begin(e.files, p.Log, options)
 	if err != nil {
 		return err
+	}
+	if list.Waits() {
+		e.files.Defer(list.Finish, p.wrap)
 	}
 	p.Action = cmp.Or(c.Action, ActionReject)
 	p.addresses = &addressList{listRules: listRules{p}, list: list, byPeer: c.Source == "peer", byRemote: c.Source == "remote_ip", defaultAllow: options.DefaultAllow}

@@ -17,6 +17,9 @@ type (
 	Fetch = feed.Fetch
 )
 
+// AwaitLists ends the wait for downloads that [Placement.AwaitsLater] has put off.
+func (e *Engine) AwaitLists() error { return e.files.Await() }
+
 // sources names the files and URLs that the policy judges by, and those of them that have no data yet.
 func (p *Policy) sources() (all, missing []string) {
 	if p.addresses != nil {

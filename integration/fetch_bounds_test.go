@@ -3,6 +3,7 @@ package integration
 import (
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"regexp"
@@ -48,6 +49,50 @@ func TestOptionalURLsThatTrickleDelayAStartByFiveSecondsInAll(t *testing.T) {
 	ct.Eventually(t, "the list that found no time left", func() bool { return c.Get("/e", ct.From("192.0.2.1")).Status == 403 })
 	recovered.Store(true)
 	ct.Eventually(t, "the list that was given up on", func() bool { return c.Get("/b", ct.From("192.0.2.1")).Status == 403 })
+}
+
+func TestAStartFetchesTheListsOfItsSitesTogetherAndServesOnlyWithAll(t *testing.T) {
+	t.Parallel()
+	p, c := newPublisher(t), ct.New(t)
+	var asked atomic.Int32
+	var servedEarly atomic.Bool
+	allAsked, address := make(chan struct{}), c.Address("PORT")
+	// No list is answered before all three are asked for.
+	list := func(w http.ResponseWriter, r *http.Request) {
+		if asked.Add(1) == 3 {
+			// The pause gives a load that does not wait the time to listen.
+			time.Sleep(300 * time.Millisecond)
+			if conn, err := net.Dial("tcp", address); err == nil {
+				servedEarly.Store(true)
+				conn.Close()
+			}
+			close(allAsked)
+		}
+		select {
+		case <-allAsked:
+			_, _ = io.WriteString(w, "192.0.2.1\n")
+		case <-r.Context().Done():
+		}
+	}
+	var directives string
+	for _, path := range []string{"/a", "/b", "/c"} {
+		directives += fmt.Sprintf("ip_acl %s deny_url %s\n", path, p.handle(path, list))
+	}
+	c.Start(ct.Site("", directives))
+	for _, path := range []string{"/a", "/b", "/c"} {
+		c.Want(403, path, ct.From("192.0.2.1"))
+	}
+	if servedEarly.Load() {
+		t.Error("Caddy listened before it had its lists")
+	}
+
+	missing := p.handle("/missing", http.NotFound)
+	config := ct.Site("", "ip_acl /d deny_url "+p.publish("/d", "192.0.2.2\n")+"\nip_acl /e deny_url "+missing)
+	line := 1 + strings.Count(strings.Split(c.Render(config), missing)[0], "\n")
+	_, stderr, err := ct.New(t).WriteFile("Caddyfile", c.Render(config)).Run("run", "--config", "Caddyfile")
+	if err == nil || !strings.Contains(stderr, "deny_url: "+missing+": the publisher answered 404") || !strings.Contains(stderr, fmt.Sprintf("Caddyfile:%d", line)) {
+		t.Errorf("a start without the list on line %d ended with %v:\n%s", line, err, stderr)
+	}
 }
 
 // residentMiB reads VmRSS or its peak, VmHWM.

@@ -5,10 +5,13 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
+	"github.com/caddyguard/caddy-guard/internal/testtool"
 )
 
 const manySites = 2000
@@ -41,15 +44,34 @@ func reloading(b *testing.B, name, baseline, work, directive string) workCase {
 	}}
 }
 
-func starting(b *testing.B, name, baseline, work, directive string) workCase {
+// starting times a first start, and whatever is done before it.
+func starting(b *testing.B, name, baseline, work, directive string, before func(*testing.B)) workCase {
 	c := ct.New(b)
 	config := sitesWith(b, c, directive)
 	return workCase{comparison{name, baseline, work}, 0, func(b *testing.B) int {
+		if before != nil {
+			before(b)
+		}
 		// Without its storage, Caddy has no copy of a list.
 		c.Env = []string{"XDG_DATA_HOME=" + b.TempDir()}
 		c.Start(config).Stop()
 		return 1
 	}}
+}
+
+// downloadAll does what a start with a URL for each site cannot avoid: it fetches
+// them with as many connections, and keeps each in a file that is flushed to the disk.
+func downloadAll(b *testing.B, publisher string) {
+	script := exec.Command("sh", "-c", `"$0" --silent --fail --noproxy '*' --parallel --parallel-max 6 --output '#1' "$1" && sync ./*`,
+		testtool.Find(b, "curl"), fmt.Sprintf("%s/[1-%d]", publisher, manySites))
+	script.Dir = b.TempDir()
+	must(b, script.Run())
+}
+
+// against is the same work beside another baseline.
+func (c workCase) against(baseline string) workCase {
+	c.name, c.baseline = c.name+"_beside_"+baseline, baseline
+	return c
 }
 
 // BenchmarkManySites reports the CPU time of a reload, and the time on the clock of a first start.
@@ -58,11 +80,15 @@ func BenchmarkManySites(b *testing.B) {
 		fmt.Fprint(w, "192.0.2.0/24\n198.51.100.0/24\n")
 	}))
 	b.Cleanup(publisher.Close)
+	withURLs := starting(b, "start", "start-plain", "The same with a URL each", "ip_acl deny_url "+publisher.URL+"/NUMBER", nil)
 	compare(b, "load", 2, []workCase{
 		reloading(b, "reload-plain", "", "A reload of 2,000 sites with a `header` each", "header X-Site NUMBER"),
 		reloading(b, "reload", "reload-plain", "The same with a monthly quota each", "rate_limit 1000/month"),
-		starting(b, "start-plain", "", "A start of 2,000 sites with a `header` each", "header X-Site NUMBER"),
-		starting(b, "start", "start-plain", "The same with a URL each", "ip_acl deny_url "+publisher.URL+"/NUMBER"),
+		starting(b, "start-plain", "", "A start of 2,000 sites with a `header` each", "header X-Site NUMBER", nil),
+		withURLs,
+		starting(b, "start-curl", "", "The start with a `header` each, after curl has saved those URLs", "header X-Site NUMBER",
+			func(b *testing.B) { downloadAll(b, publisher.URL) }),
+		withURLs.against("start-curl"),
 	})
 }
 
@@ -93,5 +119,21 @@ func BenchmarkCommands(b *testing.B) {
 			return 1
 		}})
 	}
-	compare(b, "command", 2, cases)
+	plain := slices.IndexFunc(cases, func(c workCase) bool { return c.name == "bans_--plain" })
+	compare(b, "command", 2, append(cases, copyingBans(b, c), cases[plain].against("file")))
+}
+
+// copyingBans starts the program, as any command must, and has curl fetch the plain list from a file server.
+func copyingBans(b *testing.B, c *ct.Caddy) workCase {
+	list, stderr, err := c.Run("guard", "bans", "--plain", "--address", c.Address("ADMIN"))
+	if err != nil {
+		b.Fatal(err, stderr)
+	}
+	files := ct.New(b).WriteFile("bans.txt", list).Start(":$PORT {\nfile_server\n}")
+	curl := testtool.Find(b, "curl")
+	return workCase{comparison{"file", "", "`caddy version`, and curl fetching the plain list from `file_server`"}, 0, func(b *testing.B) int {
+		must(b, c.Command("version").Run())
+		must(b, exec.Command(curl, "--silent", "--fail", "--noproxy", "*", "http://"+files.Address("PORT")+"/bans.txt").Run())
+		return 1
+	}}
 }

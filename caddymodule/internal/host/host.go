@@ -46,7 +46,7 @@ func checkRoutes(load func(caddyhttp.RouteList) error) error {
 	case err != nil:
 	case !trial.served:
 		err = errors.New("it drops the matchers or handlers that a plugin adds to a route")
-	case awaitsMatchers(routes[0]) || awaitsHandlers(routes[0]):
+	case awaitsMatchers(&routes[0]) || awaitsHandlers(&routes[0]):
 		err = errors.New("it does not show which routes it has loaded")
 	default:
 		return nil

@@ -100,7 +100,7 @@ func PrependHandler(route *caddyhttp.Route, handler caddyhttp.MiddlewareHandler)
 		return
 	}
 	added := addedHandler{MiddlewareHandler: handler}
-	if awaitsHandlers(*route) {
+	if awaitsHandlers(route) {
 		added.id = caddy.ModuleID("http.handlers." + gjson.GetBytes(route.HandlersRaw[0], "handler").Str)
 	}
 	route.Handlers = slices.Insert(route.Handlers, 0, caddyhttp.MiddlewareHandler(added))
@@ -126,7 +126,7 @@ func WrittenHandlers(route *caddyhttp.Route) []caddyhttp.MiddlewareHandler {
 // PrependAlternative makes a route whose matchers are being loaded also match
 // when this matcher does, which is asked first. Any other route is left alone.
 func PrependAlternative(route *caddyhttp.Route, matcher caddyhttp.RequestMatcherWithError) {
-	if awaitsMatchers(*route) {
+	if awaitsMatchers(route) {
 		route.MatcherSets = append(route.MatcherSets, caddyhttp.MatcherSet{alternative{matcher}})
 	}
 }

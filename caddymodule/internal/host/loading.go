@@ -18,9 +18,19 @@ import (
 // list it loads all matchers and then all handlers, and clears the raw form of
 // each route's as it finishes them.
 
-func awaitsMatchers(route caddyhttp.Route) bool { return len(route.MatcherSetsRaw) > 0 }
+func awaitsMatchers(route *caddyhttp.Route) bool { return len(route.MatcherSetsRaw) > 0 }
 
-func awaitsHandlers(route caddyhttp.Route) bool { return len(route.HandlersRaw) > 0 }
+func awaitsHandlers(route *caddyhttp.Route) bool { return len(route.HandlersRaw) > 0 }
+
+// firstRoute is nil if no route awaits. It runs over all sites for each directive, so it copies no route.
+func firstRoute(routes caddyhttp.RouteList, awaits func(*caddyhttp.Route) bool) *caddyhttp.Route {
+	for i := range routes {
+		if awaits(&routes[i]) {
+			return &routes[i]
+		}
+	}
+	return nil
+}
 
 // Server is the HTTP server whose modules are being loaded, if any.
 func Server(ctx caddy.Context) *caddyhttp.Server {
@@ -31,7 +41,7 @@ func Server(ctx caddy.Context) *caddyhttp.Server {
 	// in the order of their names, and does not say which it is at.
 	for _, app := range ancestors[*caddyhttp.App](ctx) {
 		for _, name := range slices.Sorted(maps.Keys(app.Servers)) {
-			if slices.ContainsFunc(app.Servers[name].Routes, awaitsMatchers) {
+			if firstRoute(app.Servers[name].Routes, awaitsMatchers) != nil {
 				return app.Servers[name]
 			}
 		}
@@ -62,9 +72,9 @@ func ancestors[M caddy.Module](ctx caddy.Context) (found []M) {
 func EnclosingMatchers(ctx caddy.Context) (enclosing []caddyhttp.MatcherSets, inErrors bool) {
 	if server := Server(ctx); server != nil {
 		routes := server.Routes
-		if !slices.ContainsFunc(routes, awaitsHandlers) && server.Errors != nil {
+		if server.Errors != nil && firstRoute(routes, awaitsHandlers) == nil {
 			routes = server.Errors.Routes
-			inErrors = slices.ContainsFunc(routes, awaitsHandlers)
+			inErrors = firstRoute(routes, awaitsHandlers) != nil
 		}
 		enclosing = append(enclosing, leadingMatchers(routes))
 	}
@@ -76,7 +86,7 @@ func EnclosingMatchers(ctx caddy.Context) (enclosing []caddyhttp.MatcherSets, in
 
 // leadingMatchers are those of the route whose handlers are being loaded.
 func leadingMatchers(routes caddyhttp.RouteList) caddyhttp.MatcherSets {
-	if route := loadingRoute(routes); route != nil && !awaitsMatchers(*route) {
+	if route := loadingRoute(routes); route != nil && !awaitsMatchers(route) {
 		return WrittenMatchers(route)
 	}
 	return nil
@@ -84,12 +94,10 @@ func leadingMatchers(routes caddyhttp.RouteList) caddyhttp.MatcherSets {
 
 // loadingRoute is the first route with something left to load, or nil.
 func loadingRoute(routes caddyhttp.RouteList) *caddyhttp.Route {
-	for _, awaits := range []func(caddyhttp.Route) bool{awaitsMatchers, awaitsHandlers} {
-		if i := slices.IndexFunc(routes, awaits); i >= 0 {
-			return &routes[i]
-		}
+	if route := firstRoute(routes, awaitsMatchers); route != nil {
+		return route
 	}
-	return nil
+	return firstRoute(routes, awaitsHandlers)
 }
 
 // LoadingRoutes returns the innermost route that holds the module being loaded.
@@ -111,7 +119,7 @@ func LoadingRoutes(ctx caddy.Context) (found []*caddyhttp.Route) {
 		return []*caddyhttp.Route{route}
 	}
 	for _, named := range server.NamedRoutes {
-		if named != nil && (awaitsMatchers(*named) || awaitsHandlers(*named)) {
+		if named != nil && (awaitsMatchers(named) || awaitsHandlers(named)) {
 			found = append(found, named)
 		}
 	}

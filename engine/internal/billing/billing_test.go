@@ -121,7 +121,7 @@ func TestEarlierCountsAreAdoptedHoweverLateTheyAreRead(t *testing.T) {
 	if k.CatchUp(t.Context()) == nil {
 		t.Error("a list without the counts passes for whole")
 	}
-	Books{k}.Flush()
+	Books{k}.Flush(true)
 	counts[customer] = 10
 	if problems, used := k.CatchUp(t.Context()), usedIn(k.Book)[customer]; problems != nil || used != 10 {
 		t.Errorf("it has used %d: %v", used, problems)
@@ -137,7 +137,7 @@ func TestAListIsNotWholeWhileTheStoreIsFull(t *testing.T) {
 	serving.Jot(Note{Period: thisMonth(), Cost: 3})
 	for _, maxMemory := range []string{"1", "0"} {
 		server.Do("CONFIG", "SET", "maxmemory", maxMemory)
-		Books{serving}.Flush()
+		Books{serving}.Flush(true)
 		problems, full := asked.CatchUp(t.Context()), maxMemory == "1"
 		if used := usedIn(asked.Book); (problems != nil) != full || (used[limit.Key{}] == 3) == full {
 			t.Errorf("with maxmemory %s it lists %v, and says %v", maxMemory, used, problems)
@@ -206,7 +206,7 @@ func TestEveryNodeEndsWithWhatWasServed(t *testing.T) {
 			i := random.IntN(len(nodes))
 			switch node := nodes[i]; random.IntN(20) {
 			case 0:
-				Books{node}.Flush()
+				Books{node}.Flush(true)
 				start(i)
 			case 1:
 				server.Do("FLUSHALL")
@@ -214,7 +214,7 @@ func TestEveryNodeEndsWithWhatWasServed(t *testing.T) {
 				// A running node writes again what it knows, which is all once it has read its neighbour's.
 				node.CatchUp(ctx)
 				storages[i].Clear()
-				Books{node}.Flush()
+				Books{node}.Flush(true)
 			case 3, 4, 5, 6:
 				node.Enter(nowMilli())
 				_ = node.exchange(ctx, flakyLog{log, random}, time.Now()) // a failure is the point
@@ -273,7 +273,7 @@ func TestARemovedLimitersUsageGoesWithItsLastPeriod(t *testing.T) {
 	k := Kept{Book: New("quota", 10), At: &durable.Place{Storage: durable.Open(storage), Log: quiet}}
 	k.log.Restore(k.At)
 	k.Jot(Note{Period: thisMonth(), Cost: 1})
-	Books{k}.Flush()
+	Books{k}.Flush(true)
 	for _, days := range []int{88, 124} {
 		if err := (Books{}).clean(t.Context(), k.At.Storage, time.Now().AddDate(0, 0, days)); err != nil || (len(storage.All()) > 0) != (days == 88) {
 			t.Errorf("after %d days there are %d files: %v", days, len(storage.All()), err)

@@ -182,8 +182,8 @@ func (b *Book) owesFleet() bool {
 	return b.unshared.all || b.unshared.noted > 0
 }
 
-// Flush shares and saves now, and waits a bounded time for that.
-func (books Books) Flush() {
+// Flush shares and saves now, and waits a bounded time for that. check is as for [durable.Log.Flush].
+func (books Books) Flush(check bool) {
 	ctx, cancel := context.WithTimeout(context.Background(), lastSend)
 	defer cancel()
 	var working sync.WaitGroup
@@ -191,7 +191,7 @@ func (books Books) Flush() {
 		k.Enter(nowMilli())
 		k.adoptCounts()
 		if k.At != nil {
-			working.Go(func() { k.log.Flush(true) })
+			working.Go(func() { k.log.Flush(check) })
 		}
 		// Sending needs no cursor, and so no lock.
 		if k.Fleet != nil {

@@ -183,6 +183,37 @@ func TestWhatIsLostIsWrittenAgain(t *testing.T) {
 	})
 }
 
+// countedFiles counts the listings of a file storage.
+type countedFiles struct {
+	certmagic.FileStorage
+	listings atomic.Int32
+}
+
+func (f *countedFiles) List(ctx context.Context, folder string, recursive bool) ([]string, error) {
+	f.listings.Add(1)
+	return f.FileStorage.List(ctx, folder, recursive)
+}
+
+func TestManySavesListTheFilesSeldomAndStillNoticeALoss(t *testing.T) {
+	backend := &countedFiles{FileStorage: certmagic.FileStorage{Path: t.TempDir()}}
+	synctest.Test(t, func(t *testing.T) {
+		s := start(backend)
+		s.add("a").mustRound(t)
+		before := backend.listings.Load()
+		s.MoveTo(placeIn(backend)) // as a reload does
+		for range 10 * spareChecks {
+			s.Flush(false)
+		}
+		if listings := backend.listings.Load() - before; listings > 2*spareChecks {
+			t.Errorf("the folder was listed %d times", listings)
+		}
+		_ = backend.Delete(t.Context(), "guard")
+		s.checkedAt = s.checkedAt.Add(-checkEvery)
+		s.Flush(false)
+		wantRestored(t, backend, []string{"a"})
+	})
+}
+
 func TestProcessesThatShareAFolderLoseNothing(t *testing.T) {
 	eachBackend(t, func(t *testing.T, fresh func() Backend) {
 		backend := fresh()

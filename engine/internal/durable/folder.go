@@ -156,17 +156,19 @@ func (f *folder[R]) delete(ctx context.Context, s *Storage, names *[]string) err
 
 // lostFiles forgets the files that are gone, and reports whether their records may
 // be too. If trusting, it takes it that another process's later merge holds them.
-func (f *folder[R]) lostFiles(ctx context.Context, s *Storage, trusting bool) (lost bool, err error) {
+// unknown reports a file that this process has neither read nor written.
+func (f *folder[R]) lostFiles(ctx context.Context, s *Storage, trusting bool) (lost, unknown bool, err error) {
 	before := f.knownFiles()
 	names, err := f.list(ctx, s)
 	if err != nil {
-		return false, err
+		return false, false, err
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var mergedUpTo string
 	for _, name := range names {
-		if trusting && strings.Contains(name, mergedMark) && f.known[name].Records == 0 {
+		isUnknown := f.known[name].Records == 0
+		if unknown = unknown || isUnknown; trusting && isUnknown && strings.Contains(name, mergedMark) {
 			mergedUpTo = name
 		}
 	}
@@ -178,7 +180,7 @@ func (f *folder[R]) lostFiles(ctx context.Context, s *Storage, trusting bool) (l
 			lost = lost || name > mergedUpTo
 		}
 	}
-	return lost, nil
+	return lost, unknown, nil
 }
 
 // damage describes the files that cannot be read, or is empty.

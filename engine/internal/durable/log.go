@@ -20,8 +20,8 @@ import (
 const (
 	// maxSmallFiles is how many files that are less than half full are joined.
 	maxSmallFiles = 32
-	// remoteCheckEvery is how often a remote folder, where each listing may be billed, is checked for lost files.
-	remoteCheckEvery = 10 * time.Second
+	// checkEvery is how often a folder is checked for lost files at least. A remote listing may be billed.
+	checkEvery = 10 * time.Second
 	// compactRetry spares a storage that fails a reading of all files at every save.
 	compactRetry = 30 * time.Second
 )
@@ -53,9 +53,9 @@ type Log[R ~string] struct {
 	restored sync.Once
 
 	// saving guards the fields below it.
-	saving                sync.Mutex
-	restoredIn, checkedIn *Storage
-	checkedAt             time.Time
+	saving                         sync.Mutex
+	restoredIn, checkedIn, savedIn *Storage
+	checkedAt                      time.Time
 	// pending are handed over and not yet stored. incomplete means that the storage lacks others too.
 	pending    []R
 	incomplete bool
@@ -133,7 +133,7 @@ func (l *Log[R]) Tend(ctx context.Context) {
 	}
 	go func() {
 		err := l.save(false)
-		storage := l.checkedIn
+		storage := l.savedIn
 		l.saving.Unlock()
 		if err == nil && l.compacting.TryLock() {
 			defer l.compacting.Unlock()
@@ -172,14 +172,24 @@ func (l *Log[R]) Flush(check bool) {
 func (l *Log[R]) save(check bool) (err error) {
 	defer func() { l.report(&l.saveErr, err) }()
 	ctx, s := context.Background(), l.place.Load().Storage
-	if check || s != l.checkedIn || s.files != nil || time.Since(l.checkedAt) >= remoteCheckEvery {
-		var lost bool
-		if lost, err = l.lostFiles(ctx, s, s == l.checkedIn); err == nil {
+	l.savedIn = s
+	same := s.isSame(l.checkedIn)
+	due := check || !same || time.Since(l.checkedAt) >= checkEvery || s.hasSpareCheck()
+	if due {
+		var lost, unknown bool
+		if lost, unknown, err = l.lostFiles(ctx, s, same); err == nil {
 			l.checkedIn, l.checkedAt, l.incomplete = s, time.Now(), l.incomplete || lost
+			if !unknown && l.restoredIn != nil {
+				l.restoredIn = s
+			}
 		}
 	}
-	if err == nil {
+	// A new config in the same storage reads other processes' files with its first check.
+	if err == nil && (due || !s.isSame(l.restoredIn)) {
 		err = l.restore(s)
+	}
+	if err != nil {
+		l.checkedAt = time.Time{} // only another check can tell that the problem is over
 	}
 	// New records are saved even if the old ones cannot be read.
 	return cmp.Or(l.writeUnsaved(ctx, s), err)

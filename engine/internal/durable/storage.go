@@ -30,6 +30,9 @@ const (
 	parallel = 8
 	// maxProbes bounds the calls that pile up in a storage which heeds no deadline.
 	maxProbes = 8
+	// spareChecks is how many listings a second the file system gets beyond those that are due.
+	// A few logs are then checked at each save, and thousands cost no more than remote ones.
+	spareChecks = 64
 )
 
 // Backend is the part of Caddy's storage that this package uses.
@@ -51,11 +54,13 @@ type fileSystem interface{ Filename(key string) string }
 // one wait, however many things are kept in it.
 type Storage struct {
 	backend Backend
-	// files is nil for a remote backend.
+	// files is nil for a remote backend, and root is then empty.
 	files     fileSystem
+	root      string
 	answering atomic.Pointer[spell]
 	probes    atomic.Int32
 	probePace throttle.Throttle
+	checkPace throttle.Throttle
 }
 
 // spell is a time in which the backend answers.
@@ -72,9 +77,25 @@ func Open(backend Backend) *Storage {
 		return nil
 	}
 	s := &Storage{backend: backend}
-	s.files, _ = backend.(fileSystem)
+	if s.files, _ = backend.(fileSystem); s.files != nil {
+		s.root = s.files.Filename("guard")
+	}
 	s.beginSpell()
 	return s
+}
+
+// isSame reports whether two configs are known to have one backend. other may be nil.
+func (s *Storage) isSame(other *Storage) bool {
+	return s == other || other != nil && s.root != "" && s.root == other.root
+}
+
+// hasSpareCheck reports whether a folder may be listed before it is due.
+func (s *Storage) hasSpareCheck() bool {
+	if s.files == nil {
+		return false
+	}
+	_, ok := s.checkPace.Admit(clock.Now(), spareChecks)
+	return ok
 }
 
 func (s *Storage) beginSpell() {

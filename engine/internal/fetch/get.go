@@ -37,7 +37,11 @@ type Network struct {
 }
 
 var systemNetwork = Network{
-	Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, ForceAttemptHTTP2: true, MaxResponseHeaderBytes: 256 << 10},
+	Transport: &http.Transport{
+		Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true, MaxResponseHeaderBytes: 256 << 10,
+		// A run of downloads from one publisher shares its connections, and none stays open after it.
+		MaxIdleConnsPerHost: 8, IdleConnTimeout: 500 * time.Millisecond, HTTP2: &http.HTTP2Config{SendPingTimeout: silence},
+	},
 	// Without StrictErrors, a timeout for one family would pass as a shorter answer.
 	Resolver: &net.Resolver{StrictErrors: true},
 }

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"path"
 	"regexp"
-	"slices"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
@@ -38,13 +37,13 @@ func Sweep(ctx context.Context, storage *durable.Storage, named []Request, now t
 	var unnamed []string
 	// Most servers have no copy, and need no warning of a storage that they do not use.
 	stored, _ := storage.Folders(ctx, sourcesFolder)
-	ids := make([]string, len(named))
-	for i, request := range named {
-		ids[i] = request.ID()
+	ids := make(map[string]bool, len(named))
+	for _, request := range named {
+		ids[request.ID()] = true
 	}
 	for _, id := range stored {
 		switch {
-		case slices.Contains(ids, id):
+		case ids[id]:
 			err = cmp.Or(err, unmark(ctx, storage, path.Join(sourcesFolder, id)))
 		case validID.MatchString(id):
 			unnamed = append(unnamed, path.Join(sourcesFolder, id))

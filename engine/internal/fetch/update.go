@@ -107,7 +107,7 @@ type Job struct {
 	// Options names what decides whether Accept takes an answer.
 	Options string
 	// Brief waits no longer than Patience for the publisher, or for a node that is
-	// asking it. The job takes the time that it has waited off Patience.
+	// asking it.
 	Brief    bool
 	Patience time.Duration
 
@@ -197,7 +197,6 @@ func (j *Job) update(ctx context.Context, state State, now time.Time, needed fun
 		return state, j.failure(errors.New("the load has waited long enough for other sources, so this one is fetched after it"))
 	}
 	started := time.Now()
-	defer func() { j.Patience -= time.Since(started) }()
 	unlock, err := j.lock(ctx)
 	if err != nil {
 		return state, j.failure(err)

@@ -63,11 +63,18 @@ type List struct {
 	log     *slog.Logger
 	files   *source.Set
 	current atomic.Pointer[compiled]
+	awaited []download
 
 	mu        sync.Mutex // held while compiling
 	parts     []part
 	followers []func()
 	warnings  []string // of the current table
+}
+
+// download is a source whose first data is on its way.
+type download struct {
+	option string
+	wait   func() error
 }
 
 // part is one inline entry or one file.
@@ -101,6 +108,18 @@ type compiled struct {
 // New compiles a list and logs what is suspect about it. Identical options give
 // the same List within one Set, and so are warned about once.
 func New(files *source.Set, log *slog.Logger, o Options) (*List, error) {
+	l, err := Begin(files, log, o)
+	if err == nil {
+		err = l.Finish()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// Begin is [New] without the wait for downloads. A list that [List.Waits] is of no use before [List.Finish].
+func Begin(files *source.Set, log *slog.Logger, o Options) (*List, error) {
 	return source.Share(files, fmt.Sprintf("%#v", o), func() (*List, error) {
 		l := &List{options: o, log: log, files: files}
 		for i, rule := range o.Rules {
@@ -108,14 +127,34 @@ func New(files *source.Set, log *slog.Logger, o Options) (*List, error) {
 				return nil, err
 			}
 		}
-		if err := l.checkSelected(); err != nil {
-			return nil, err
+		if l.awaited != nil {
+			return l, nil
 		}
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.compile()
-		return l, nil
+		return l, l.Finish()
 	})
+}
+
+// Waits reports whether the list has yet to be compiled.
+func (l *List) Waits() bool { return l.current.Load() == nil }
+
+// Finish waits for the list's downloads and compiles it, unless that has been done. It is for the time of loading.
+func (l *List) Finish() error {
+	if !l.Waits() {
+		return nil
+	}
+	for _, download := range l.awaited {
+		if err := download.wait(); err != nil {
+			return fmt.Errorf("%s: %w", download.option, err)
+		}
+	}
+	if err := l.checkSelected(); err != nil {
+		return err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.awaited = nil
+	l.compile()
+	return nil
 }
 
 func (l *List) addRule(files *source.Set, position int, rule Rule) error {
@@ -146,9 +185,12 @@ func (l *List) addRule(files *source.Set, position int, rule Rule) error {
 	if !at.IsRemote() {
 		format.ID, format.Parse = "file of a "+format.ID, options.parseWhole
 	}
-	file, err := source.OpenAt(files, at, watch, format, l.refresh)
+	file, wait, err := source.Begin(files, at, watch, format, l.refresh)
 	if err != nil {
 		return fmt.Errorf("%s: %w", rule.option(), err)
+	}
+	if wait != nil {
+		l.awaited = append(l.awaited, download{rule.option(), wait})
 	}
 	l.parts = append(l.parts, part{
 		rule: position, allow: rule.Allow, option: rule.option(), file: cmp.Or(rule.File, file.Name()), source: file, namedBefore: file.Users() > 1,

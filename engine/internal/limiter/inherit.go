@@ -28,6 +28,7 @@ func (l *Limiter) inherit(window time.Duration) {
 // openCounts opens all that is kept under the limiter's identity. A second call replaces it.
 func (l *Limiter) openCounts(window time.Duration) {
 	l.lineage.Tables, l.saved, l.keepers = map[string]*limit.Buckets{}, nil, nil
+	l.home, l.named = l.spaceNamed(l.lineage.CountsAs), l.spaceNamed(l.Policy.Name())
 	l.openCores(window)
 	l.openSaved()
 	l.openKeepers()
@@ -47,14 +48,14 @@ func (l *Limiter) spaceNamed(name string) string {
 // with no history has too, and the copies in memory carry the counts over to it.
 func (l *Limiter) slotSpace() string {
 	if l.Store != nil {
-		return l.spaceNamed(l.Policy.Name())
+		return l.named
 	}
-	return l.spaceNamed(l.lineage.CountsAs)
+	return l.home
 }
 
 // atHome turns one of the limiter's spaces into its identity in this process and in storage.
 func (l *Limiter) atHome(space string) string {
-	return l.spaceNamed(l.lineage.CountsAs) + strings.TrimPrefix(space, l.slotSpace())
+	return l.home + strings.TrimPrefix(space, l.slotSpace())
 }
 
 // openBuckets takes over the table of the running config, or one that an earlier edit left behind.

@@ -158,6 +158,8 @@ type Limiter struct {
 	// periods is set on a calendar, and for labels.
 	periods *billing.Periods
 	lineage *succession.Limiter
+	// home and named start the identities under the name that its counts are kept by, and under its own.
+	home, named string
 }
 
 // Open gives a rule its state. It takes over an earlier config's counts if their identity is the same.

@@ -103,8 +103,8 @@ func (tables Tables) BeginRestore() (wait func()) {
 // Flush saves what has changed.
 func (tables Tables) Flush() { tables.begin(func(t Kept) { t.log.Flush(false) })() }
 
-// Run saves until ctx ends, and then once more.
-func (tables Tables) Run(ctx context.Context) {
+// Run saves until ctx ends, and then once more. If no config follows, it first makes sure that no file has been lost.
+func (tables Tables) Run(ctx context.Context, isLast func() bool) {
 	for _, t := range tables {
 		t.log.MoveTo(t.At)
 	}
@@ -114,7 +114,8 @@ func (tables Tables) Run(ctx context.Context) {
 		}
 		pause(ctx)
 	}
-	tables.begin(func(t Kept) { t.log.Flush(true) })()
+	check := isLast()
+	tables.begin(func(t Kept) { t.log.Flush(check) })()
 }
 
 func pause(ctx context.Context) bool {

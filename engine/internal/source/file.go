@@ -52,6 +52,7 @@ type File[T any] struct {
 	current  atomic.Pointer[parsed[T]]
 	modified time.Time
 	onChange []func()
+	users    int
 	// restore is set while the config loads, if Vet prefers the data in use.
 	restore func()
 }
@@ -73,7 +74,7 @@ func (f *File[T]) Missing() bool { return f.current.Load().missing }
 func (f *File[T]) Current() *T { return f.current.Load().value }
 
 // Users is how many times the file has been opened with an onChange.
-func (f *File[T]) Users() int { return len(f.onChange) }
+func (f *File[T]) Users() int { return f.users }
 
 // Open reads path, unless s has it open in this format already. Content that
 // any live config has parsed is not parsed again, and a file that has gone bad
@@ -102,7 +103,7 @@ func Open[T any](s *Set, path string, w Watch, f Format[T], onChange func()) (*F
 		s.byPath[id], s.files = file, append(s.files, file)
 	}
 	if onChange != nil {
-		opened.onChange = append(opened.onChange, onChange)
+		opened.onChange, opened.users = append(opened.onChange, onChange), opened.users+1
 	}
 	file.watch = Watch{shortest(file.watch.Interval, w.Interval), shortest(file.watch.MaxAge, w.MaxAge)}
 	s.publish(file, now)

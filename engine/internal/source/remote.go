@@ -5,16 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/durable"
 	"github.com/caddyguard/caddy-guard/engine/internal/fetch"
 )
-
-// optionalPatience is how long one load waits for all its optional sources together.
-const optionalPatience = 5 * time.Second
 
 // Remote is data that is fetched, in place of a file. When several users name
 // one, it is fetched once, at the shortest Refresh.
@@ -57,6 +53,8 @@ type download struct {
 	// body is kept while the config loads, for the formats that are opened later.
 	body          []byte
 	warnedStorage bool
+	// first is the latest download that the load has begun, or nil.
+	first *first
 	// fetching is held, outside Set.loading, from a request to its result.
 	fetching sync.Mutex
 }
@@ -64,17 +62,36 @@ type download struct {
 // OpenAt is [Open] for a file or a Remote. A Remote starts with the data of a
 // serving config, or else the stored copy, and is fetched only if there is neither.
 func OpenAt[T any](s *Set, at Location, w Watch, f Format[T], onChange func()) (*File[T], error) {
-	if !at.IsRemote() {
-		return Open(s, at.Path, w, f, onChange)
+	file, wait, err := Begin(s, at, w, f, onChange)
+	if err == nil && wait != nil {
+		err = wait()
 	}
-	id, key, now := "remote "+at.Remote.ID(), viewKey{format: f.ID, reloads: true}, time.Now()
+	if err != nil {
+		return nil, err
+	}
+	return file, nil
+}
+
+// Begin is [OpenAt] for a caller that has more to open before it needs the data. If
+// wait is not nil, the file must not be read until that has returned without an error.
+func Begin[T any](s *Set, at Location, w Watch, f Format[T], onChange func()) (_ *File[T], wait func() error, _ error) {
+	if !at.IsRemote() {
+		file, err := Open(s, at.Path, w, f, onChange)
+		return file, nil, err
+	}
+	id, key := "remote "+at.Remote.ID(), viewKey{format: f.ID, reloads: true}
+	// The users of one source take turns, since each goes by what the one before it got.
+	if err := s.firstOf(id).wait(); err != nil {
+		return &File[T]{path: at.Remote.Name}, func() error { return err }, nil
+	}
 	previous := findInUse[T](s, id, key)
 	s.loading.Lock()
 	defer s.loading.Unlock()
 	file, known := s.byPath[id]
 	if !known {
 		name := s.unusedName(at.Remote.Name)
-		file = &watched{path: name, log: s.log.With("source", name), download: &download{request: at.Remote.Request}}
+		file = &watched{path: name, log: s.log.With("source", name), download: &download{request: at.Remote.Request}, counters: s.counters(name)}
+		s.byPath[id], s.files = file, append(s.files, file)
 	}
 	d := file.download
 	d.refresh = shortest(d.refresh, at.Remote.Refresh)
@@ -90,65 +107,99 @@ func OpenAt[T any](s *Set, at Location, w Watch, f Format[T], onChange func()) (
 	}
 	if copied, ok := s.downloads.Copies[file.path]; ok && opened.Missing() {
 		d.body = append([]byte{}, copied...) // never nil, which would be fetched
-		if err := s.start(file, opened, false, now); err != nil {
-			return nil, errors.Unwrap(err) // without the advice on downloads
+		if err := s.conclude(file, opened, false, file.lastError, file.acceptKept()); err != nil {
+			return nil, nil, errors.Unwrap(err) // without the advice on downloads
 		}
-	}
-	// An optional source that a serving config lacks too is retried on its schedule.
-	if opened.Missing() && !s.downloads.Offline && !at.Remote.Later && (!at.Remote.Optional || !ok && previous == nil) {
-		if err := s.start(file, opened, at.Remote.Optional, now); err != nil {
-			return nil, err
-		}
-	}
-	if !ok {
-		file.warnAbout(opened, nil)
-	}
-	if !known {
-		file.counters = s.counters(file.path)
-		s.byPath[id], s.files = file, append(s.files, file)
 	}
 	if onChange != nil {
-		opened.onChange = append(opened.onChange, onChange)
+		opened.users++
 	}
 	file.watch.MaxAge = shortest(file.watch.MaxAge, w.MaxAge)
-	s.publish(file, now)
-	return opened, nil
+	finish := func() {
+		if !ok {
+			file.warnAbout(opened, nil)
+		}
+		if onChange != nil {
+			opened.onChange = append(opened.onChange, onChange)
+		}
+		s.publish(file, time.Now())
+	}
+	// An optional source that a serving config lacks too is retried on its schedule.
+	if !opened.Missing() || s.downloads.Offline || at.Remote.Later || at.Remote.Optional && (ok || previous != nil) {
+		finish()
+		return opened, nil, nil
+	}
+	d.first = s.firsts.begin(at.Remote.Publisher(), func() error {
+		s.loading.Lock()
+		defer s.loading.Unlock()
+		reported := file.lastError
+		err := s.conclude(file, opened, at.Remote.Optional, reported, s.start(file, at.Remote.Optional))
+		if err == nil {
+			finish()
+		}
+		return err
+	})
+	return opened, d.first.wait, nil
+}
+
+func (s *Set) firstOf(id string) *first {
+	s.loading.Lock()
+	defer s.loading.Unlock()
+	if w := s.byPath[id]; w != nil {
+		return w.download.first
+	}
+	return nil
 }
 
 // unusedName tells apart URLs that differ only in what is not shown.
 func (s *Set) unusedName(name string) string {
-	for n, candidate := 2, name; ; n++ {
-		if !slices.ContainsFunc(s.files, func(w *watched) bool { return w.path == candidate }) {
-			return candidate
-		}
-		candidate = fmt.Sprintf("%s (%d)", name, n)
+	s.names[name]++
+	if n := s.names[name]; n > 1 {
+		return fmt.Sprintf("%s (%d)", name, n)
 	}
+	return name
 }
 
-// start gets the first data for v, a view of w.
-func (s *Set) start(w *watched, v view, optional bool, now time.Time) (err error) {
-	d, reported := w.download, w.lastError
-	if d.body != nil {
-		if _, err = w.accept(d.body, true); err != nil {
-			err = errors.New(d.request.Hide(err.Error()))
-		}
-	} else {
-		job := s.job(w)
-		job.Brief, job.Patience = optional, s.patience
-		job.Accept = func(body []byte, trusted bool) error {
-			_, err := w.accept(body, trusted)
-			if err == nil {
-				d.body = body
-			}
-			return err
-		}
-		d.state, err = job.Start(context.Background(), now)
-		if optional {
-			s.patience = job.Patience
-		}
-		w.lastError = d.state.Error
-		w.warnOfStorage(job)
+// acceptKept gives a new view the answer that the load already has.
+func (w *watched) acceptKept() error {
+	if _, err := w.accept(w.download.body, true); err != nil {
+		return errors.New(w.download.request.Hide(err.Error()))
 	}
+	return nil
+}
+
+// start gets the first data for the views of w. It lets go of s.loading while it waits.
+func (s *Set) start(w *watched, optional bool) error {
+	d := w.download
+	if d.body != nil {
+		return w.acceptKept()
+	}
+	job := s.job(w)
+	job.Accept = func(body []byte, trusted bool) error {
+		s.loading.Lock()
+		defer s.loading.Unlock()
+		_, err := w.accept(body, trusted)
+		if err == nil {
+			d.body = body
+		}
+		return err
+	}
+	if job.Brief = optional; optional {
+		var end func()
+		job.Patience, end = s.firsts.beginOptional()
+		defer end()
+	}
+	s.loading.Unlock()
+	state, err := job.Start(context.Background(), time.Now())
+	s.loading.Lock()
+	d.state, w.lastError = state, state.Error
+	w.warnOfStorage(job)
+	return err
+}
+
+// conclude acts on the attempt to get the first data for v, a view of w, which ended
+// with err. reported is the error that w had before it.
+func (s *Set) conclude(w *watched, v view, optional bool, reported string, err error) error {
 	switch {
 	case !v.Missing():
 		s.notify(w.allViews())
@@ -160,7 +211,7 @@ func (s *Set) start(w *watched, v view, optional bool, now time.Time) (err error
 		return fmt.Errorf("%w; no good copy is stored, so correct this, or add `optional` to load without it", err)
 	}
 	// The next answer must come whole, even if other formats have this one.
-	d.state.Copy, w.lastError = fetch.Copy{}, reported
+	w.download.state.Copy, w.lastError = fetch.Copy{}, reported
 	w.refuse(err)
 	return nil
 }

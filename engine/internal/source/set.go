@@ -53,8 +53,9 @@ type Set struct {
 	byPath  map[string]*watched
 	files   []*watched
 	epoch   time.Time // the first poll; files with one interval keep in step from it
-	// patience is what the load has left of optionalPatience.
-	patience time.Duration
+	// names counts the remote sources by what may be shown of them.
+	names  map[string]int
+	firsts firsts
 
 	// mu is never held while a file is read, so Status does not wait for one.
 	mu      sync.Mutex
@@ -82,7 +83,7 @@ func NewSet(log *slog.Logger, counters func(path string) *Counters) *Set {
 		counters = func(string) *Counters { return new(Counters) }
 	}
 	return &Set{
-		log: log, counters: counters, process: new(Process), patience: optionalPatience,
+		log: log, counters: counters, process: new(Process), names: map[string]int{},
 		byPath: map[string]*watched{}, reports: map[*watched]report{}, renewed: make(chan struct{}, 1),
 	}
 }
@@ -236,6 +237,7 @@ func (s *Set) Forget() {
 	}
 	s.files = nil
 	clear(s.byPath)
+	clear(s.names)
 	s.shared.Clear()
 	s.mu.Lock()
 	defer s.mu.Unlock()

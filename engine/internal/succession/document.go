@@ -7,7 +7,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
@@ -77,11 +79,15 @@ func (d *Load) save() {
 	defer cancel()
 	place := d.storage.Document(documentKey)
 	stored, revision, err := place.Read(ctx, 0)
-	doc, damage := decode(stored)
-	if err != nil || damage != nil {
+	today := time.Now().UTC().Truncate(day)
+	if err != nil || d.isEntered(stored, today) {
 		return
 	}
-	today, entries := time.Now().UTC().Truncate(day), map[id]Entry{}
+	doc, err := decode(stored)
+	if err != nil {
+		return
+	}
+	entries, own := map[id]Entry{}, []Entry{}
 	for _, e := range doc.Limiters {
 		if today.Sub(e.Seen) < entryLife && !slices.Contains(d.replaced, e.id()) {
 			entries[e.id()] = e
@@ -94,17 +100,40 @@ func (d *Load) save() {
 				d.log.Error("the storage could not be read at the start, so a limiter that was once renamed lacks its counts: run `caddy reload --force`", "policy", l.Name)
 			})
 		} else if l.isSaved() {
+			own = append(own, e)
 			e.Seen = today
 			entries[e.id()] = e
 		}
 	}
 	sorted := slices.SortedFunc(maps.Values(entries), func(a, b Entry) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Reads, b.Reads)) })
 	next, _ := json.Marshal(document{version.Limiters, sorted}) // it has only plain values
-	if bytes.Equal(next, stored) {
-		d.replaced = nil
-	} else if swapped, err := place.Swap(ctx, revision, next); swapped && err == nil {
-		d.replaced = nil
+	if !bytes.Equal(next, stored) {
+		if swapped, err := place.Swap(ctx, revision, next); !swapped || err != nil {
+			return
+		}
 	}
+	d.replaced = nil
+	d.registry.entered.Store(&entered{maphash.Bytes(documentSeed, next), today, own})
+}
+
+// entered says that the document with a hash has some limiters, as seen on a day.
+type entered struct {
+	hash     uint64
+	day      time.Time
+	limiters []Entry
+}
+
+var documentSeed = maphash.MakeSeed()
+
+// isEntered reports that a save would change nothing. It spares most reloads the
+// decoding and encoding of a document that grows with the sites.
+func (d *Load) isEntered(stored []byte, today time.Time) bool {
+	last := d.registry.entered.Load()
+	if last == nil || d.blind || len(d.replaced) > 0 || !last.day.Equal(today) || last.hash != maphash.Bytes(documentSeed, stored) {
+		return false
+	}
+	saved := slices.DeleteFunc(slices.Clone(d.limiters), func(l *Limiter) bool { return !l.isSaved() })
+	return slices.EqualFunc(saved, last.limiters, func(l *Limiter, e Entry) bool { return reflect.DeepEqual(&l.Entry, &e) })
 }
 
 // savePatience outlasts the file storage's wait for its lock, and is short because a stop waits for it.

@@ -26,6 +26,8 @@ const (
 type Registry struct {
 	// starting is the config that has started last, until it is committed.
 	starting atomic.Pointer[Load]
+	// entered is what the latest save has left in the document.
+	entered atomic.Pointer[entered]
 
 	mu      sync.Mutex
 	running []*Limiter
