@@ -19,8 +19,11 @@ const (
 	quicServerName = "l4.quic.tls.server_name"
 )
 
+// socketOf needs no reflection for a connection that nothing has wrapped.
+func socketOf(cx *layer4.Connection) net.Conn { return socket.Of(cx.Conn) }
+
 func newEvent(cx *layer4.Connection) engine.Event {
-	accepted := socket.Of(cx)
+	accepted := socketOf(cx)
 	// The address tells of UDP even under a wrapper that hides its flow.
 	_, overUDP := accepted.LocalAddr().(*net.UDPAddr)
 	return engine.Event{

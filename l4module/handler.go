@@ -107,6 +107,7 @@ type passage struct {
 // Handle implements [layer4.NextHandler]. A refusal is no error, because
 // caddy-l4 would log each one.
 func (h *handler) Handle(cx *layer4.Connection, next layer4.Handler) error {
+	growStack(false)
 	p := passage{onward: cx}
 	if err := h.judge(&p); err != nil {
 		return err
@@ -147,7 +148,7 @@ func (h *handler) judge(p *passage) (err error) {
 		host.DetachBuffer(cx)
 		p.onward = cx
 	}
-	if p.socket = socket.Of(cx); host.IsFlow(p.socket) {
+	if p.socket = socketOf(cx); host.IsFlow(p.socket) {
 		if p.flow, err = udpflow.Adopt(h.config, cx, p.socket, h.idleTimeout); err != nil {
 			return err
 		}

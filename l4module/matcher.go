@@ -101,7 +101,7 @@ func (m *matcher) Match(cx *layer4.Connection) (allowed bool, err error) {
 		return kept.allowed, nil
 	}
 	var flow *udpflow.Flow
-	if accepted := socket.Of(cx); host.IsFlow(accepted) {
+	if accepted := socketOf(cx); host.IsFlow(accepted) {
 		// A flow that matches no route ends unread, which can hang the listener.
 		if flow, err = udpflow.Adopt(m.config, cx, accepted, m.idleTimeout); err != nil {
 			return false, err

@@ -32,6 +32,14 @@ const layer4Sites = `{
 				proxy %[1]s
 			}
 		}
+		127.0.0.1:$PORT_VARS {
+			route {
+				vars
+				vars
+				vars
+				proxy %[1]s
+			}
+		}
 		127.0.0.1:$PORT_SPENT {
 			route {
 				ip_acl blocklist
@@ -204,5 +212,10 @@ func BenchmarkLayer4(b *testing.B) {
 		add("tls", "TLS by name", "PORT_TLS", "PORT_TLS_GATED", func(at string) func(*testing.B) int { return connecting(at, 100, hello, 1) })
 		add("udp", "A datagram and its answer", "PORT_UDP", "PORT_UDP_GATED", func(at string) func(*testing.B) int { return sendingDatagrams(b, at) })
 	}
+	// These two show how much of a difference is noise, and how much is caddy-l4's own.
+	control := func(name, work, port string) workCase {
+		return workCase{comparison{name, "caddy/tcp-plain", work}, servers[0].pid, connecting(servers[0].Address(port), 100, []byte("hello"), 1)}
+	}
+	cases = append(cases, control("caddy/tcp-again", "The baseline once more", "PORT_TCP"), control("caddy/tcp-vars", "Three handlers that do nothing", "PORT_VARS"))
 	compare(b, "unit of work", 20, cases)
 }

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"reflect"
+	"sync"
 
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/nat64"
@@ -31,12 +32,25 @@ func inner(conn net.Conn) net.Conn {
 		return wrapper.Raw()
 	}
 	if value := reflect.Indirect(reflect.ValueOf(conn)); value.Kind() == reflect.Struct {
-		if field := value.FieldByName("Conn"); field.IsValid() && field.CanInterface() {
-			wrapped, _ := field.Interface().(net.Conn)
+		if index := connField(value.Type()); index != nil {
+			wrapped, _ := reflect.TypeAssert[net.Conn](value.FieldByIndex(index))
 			return wrapped
 		}
 	}
 	return nil
+}
+
+// connFields keeps the answers of [connField], since finding a field by name is slow.
+var connFields sync.Map
+
+// connField returns the index of a struct's field Conn, or nil.
+func connField(wrapper reflect.Type) []int {
+	index, known := connFields.Load(wrapper)
+	if !known {
+		field, _ := wrapper.FieldByName("Conn")
+		index, _ = connFields.LoadOrStore(wrapper, field.Index)
+	}
+	return index.([]int)
 }
 
 // Layers yields conn and each connection under it, the socket last.

@@ -37,6 +37,10 @@ type Flow struct {
 	// life ends when the flow is closed, or its config is unloaded.
 	life context.Context
 	end  context.CancelFunc
+	// alarm ends with life, or at alarmAt. It belongs to the flow's reader.
+	alarm     context.Context
+	alarmAt   time.Time
+	stopAlarm context.CancelFunc
 }
 
 const flowVar = "guard.udp_flow"
@@ -103,26 +107,39 @@ func (f *Flow) idleFromNow() time.Time { return time.Now().Add(f.idleTimeout) }
 // await returns nil once a datagram can be read without blocking, and io.EOF
 // when the flow has ended or idleAt has come. A zero deadline is none.
 func (f *Flow) await(deadline, idleAt time.Time) error {
-	if f.life.Err() != nil {
-		return io.EOF
+	until, expires := idleAt, !deadline.IsZero() && deadline.Before(idleAt)
+	if expires {
+		until = deadline
 	}
-	wait, expires := f.life, false
-	if !f.raw.HasMore() {
-		until := idleAt
-		if expires = !deadline.IsZero() && deadline.Before(idleAt); expires {
-			until = deadline
+	for f.life.Err() == nil {
+		wait := f.life
+		if !f.raw.HasMore() {
+			wait = f.alarmBy(until)
 		}
-		var cancel context.CancelFunc
-		wait, cancel = context.WithDeadline(f.life, until)
-		defer cancel()
+		err := f.raw.WaitForMore(wait)
+		switch {
+		case f.conn.HasUnread():
+			return nil
+		case err != nil && time.Now().Before(until): // the alarm was set for an earlier wait
+		case err != nil && expires && f.life.Err() == nil:
+			return os.ErrDeadlineExceeded
+		default:
+			f.end()
+		}
 	}
-	err := f.raw.WaitForMore(wait)
-	switch {
-	case f.conn.HasUnread():
-		return nil
-	case err != nil && expires && f.life.Err() == nil:
-		return os.ErrDeadlineExceeded
-	}
-	f.end()
 	return io.EOF
+}
+
+// alarmBy returns a context that ends no later than a time. It keeps one that will
+// end sooner, since a new one for each datagram costs more than judging the datagram.
+func (f *Flow) alarmBy(until time.Time) context.Context {
+	if f.alarm != nil {
+		if f.alarm.Err() == nil && !until.Before(f.alarmAt) {
+			return f.alarm
+		}
+		f.stopAlarm()
+	}
+	f.alarm, f.stopAlarm = context.WithDeadline(f.life, until)
+	f.alarmAt = until
+	return f.alarm
 }

@@ -219,6 +219,28 @@ func TestFilteredReadTimesOutThenIdlesOut(t *testing.T) {
 	}
 }
 
+func TestAnEarlierWaitNeitherShortensNorLengthensALaterOne(t *testing.T) {
+	t.Parallel()
+	const moment = 20 * time.Millisecond
+	errs := make(chan error, 1)
+	client := listener{idle: time.Hour}.start(t, func(config context.Context, cx *layer4.Connection) {
+		flow := adopt(config, cx, cx.Conn)
+		_, _ = cx.Read(make([]byte, 16))
+		flow.alarmBy(flow.idleFromNow())
+		errs <- flow.await(time.Now().Add(moment), flow.idleFromNow())
+		flow.alarmBy(time.Now().Add(moment))
+		errs <- flow.await(time.Time{}, flow.idleFromNow())
+	}).send(t, "first")
+	if err := receive(t, errs); !errors.Is(err, os.ErrDeadlineExceeded) {
+		t.Errorf("a short wait after a long one gives %v", err)
+	}
+	time.Sleep(3 * moment)
+	write(t, client, "second")
+	if err := receive(t, errs); err != nil {
+		t.Errorf("a long wait after a short one gives %v", err)
+	}
+}
+
 func TestPanicInAFilterEndsOnlyTheFlow(t *testing.T) {
 	t.Parallel()
 	result := make(chan error, 1)
