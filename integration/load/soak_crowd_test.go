@@ -55,9 +55,13 @@ func newCrowd(t *testing.T, server *ct.Caddy) *crowd {
 		{200 * ms, c.readForge},
 		{50 * ms, c.connectDirectly},
 		{50 * ms, c.indexAmidImpostors()},
+		{400 * ms, c.signInAsOwner},
 
 		{20 * ms, c.comeFromListedAddresses},
 		{20 * ms, c.scan},
+		{100 * ms, c.scanShop()},
+		{20 * ms, c.guessPasswords()},
+		{0, c.floodWithRefusals()},
 		{5 * ms, c.crawler()},
 		{5 * ms, c.connectAsBannedPeer},
 		{500 * ms, c.hoardConnections},
@@ -167,7 +171,7 @@ func (c *crowd) connectDirectly() {
 }
 
 func (c *crowd) comeFromListedAddresses() {
-	for _, client := range []string{"203.0.113.1", alwaysPublished, "198.51.100.1"} {
+	for _, client := range []string{"203.0.113.1", alwaysPublished, alwaysDecided, "198.51.100.1"} {
 		c.want(http.StatusForbidden, client, "/", ct.From(client))
 	}
 }
@@ -203,6 +207,56 @@ func (c *crowd) scan() {
 	}
 	if status := c.ask("/", client).Status; status != http.StatusForbidden && time.Since(began) < banTime {
 		c.t.Errorf("the scanner %s got %d, want to be banned", scanner(n), status)
+	}
+}
+
+// scanShop meets ban_scanners. Its addresses come round again, since that remembers offenders for long.
+func (c *crowd) scanShop() (step func()) {
+	n := 0
+	return func() {
+		n++
+		client, began := ct.From(fmt.Sprint("2a03:", n%100, "::1")), time.Now()
+		c.ask("/.git/config", client, ct.Header("Host", "shop.test"))
+		if status := c.ask("/", client).Status; status != http.StatusForbidden && time.Since(began) < banTime {
+			c.t.Errorf("a scanner of the shop got %d, want to be banned", status)
+		}
+	}
+}
+
+var ownersForm = ct.Post("application/x-www-form-urlencoded", "email=owner")
+
+// signInAsOwner must first be called before anyone guesses.
+func (c *crowd) signInAsOwner() {
+	c.want(http.StatusFound, "the account's owner", "/login?right=1", ct.From("192.0.2.101"), ownersForm)
+}
+
+// guessPasswords tries the owner's account from 250 networks.
+func (c *crowd) guessPasswords() (step func()) {
+	var served grants
+	n := 0
+	return func() {
+		n++
+		sent := time.Now()
+		if c.ask("/login", ct.From(fmt.Sprint("2a04:", n%250, "::1")), ownersForm).Status == http.StatusUnauthorized {
+			c.got("a guesser of passwords", served.add(sent, clientWindow), guessLimit)
+		}
+	}
+}
+
+// floodWithRefusals is a direct peer that asks again as soon as it is refused. Its limit
+// is the burst, which each reload gives anew, and a hundred refusals a second.
+func (c *crowd) floodWithRefusals() (step func()) {
+	const limit = 1000 + 100*int(clientWindow/time.Second)
+	dialer := &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 30)}}
+	peer := ct.Using(&http.Transport{DialContext: dialer.DialContext, IdleConnTimeout: time.Second})
+	var refused grants
+	return func() {
+		sent := time.Now()
+		c.want(http.StatusForbidden, "a flood of refusals", "/", peer, ct.Header("User-Agent", "GPTBot/1.2"))
+		c.got("a flood of refusals", refused.add(sent, clientWindow), limit)
+		if len(refused)%100 == 0 {
+			c.want(http.StatusOK, "that peer's allowed request", "/", peer)
+		}
 	}
 }
 

@@ -25,10 +25,11 @@ const (
 	forgeLimit      = 10 // a second
 	connectionLimit = 10
 	tableKeys       = 2000
+	guessLimit      = 5 // in a clientWindow
 )
 
 // everythingSite takes the publisher's URL, the store's, a number for each generation,
-// and a DNS server. $PORT is behind a proxy on 127.0.0.1, and also takes other peers.
+// a DNS server and CrowdSec's URL. $PORT is behind a proxy on 127.0.0.1, and also takes other peers.
 var everythingSite = fmt.Sprintf(`{
 	servers {
 		trusted_proxies static 127.0.0.1/32
@@ -46,6 +47,7 @@ var everythingSite = fmt.Sprintf(`{
 		store default redis %%[2]s {
 			max_keys %[1]d0
 		}
+		crowdsec %%[5]s key
 		challenge {
 			difficulty 8
 		}
@@ -109,14 +111,27 @@ var everythingSite = fmt.Sprintf(`{
 	rate_limit /hourly hourly
 	rate_limit /api api
 	rate_limit /forge forge
-	# By address, its 100,000 regulars would take many cycles to fill.
+	@shop host shop.test
+	ban_scanners @shop {
+		ban %[3]v
+	}
+	protect_login /login {
+		user form:email
+		posts %[5]d/%[6]v
+		user_posts %[5]d/%[6]v
+		user_failures %[8]d/%[6]v
+	}
+	# By address, its regulars would take many cycles to fill their table. TestSoakRegulars fills it.
 	load_shed {
 		key path
 	}
 	respond /missing/* 404
+	@right query right=1
+	redir @right / 302
+	respond /login 401
 	respond ok
 }
-`, tableKeys, connectionLimit, banTime, scanLimit, clientLimit, clientWindow, forgeLimit)
+`, tableKeys, connectionLimit, banTime, scanLimit, clientLimit, clientWindow, forgeLimit, guessLimit)
 
 // publisher serves a list that has one entry for good and one for its version.
 // It receives the webhook too.
@@ -147,10 +162,12 @@ type everything struct {
 	publisher    publisher
 	publisherURL string
 	dns          *dnstest.Server
+	crowdSec     localAPI
+	crowdSecURL  string
 }
 
-// In each cycle the lists change, the store stalls and returns, and the config is
-// reloaded twice, once in vain. All the while a [crowd] checks its own answers.
+// In each cycle the lists and CrowdSec's decisions change, their servers and the store fail and return,
+// and the config is reloaded twice, once in vain. All the while a [crowd] checks its own answers.
 func TestSoakEverything(t *testing.T) {
 	// By the end of the first cycles, each kind of failed load has happened.
 	const warmCycles, heapSlack = 3, 1.5
@@ -163,6 +180,9 @@ func TestSoakEverything(t *testing.T) {
 	lists := httptest.NewServer(&e.publisher)
 	defer lists.Close()
 	e.publisherURL = lists.URL
+	crowdSec := httptest.NewServer(&e.crowdSec)
+	defer crowdSec.Close()
+	e.crowdSecURL = crowdSec.URL
 	taken, err := net.Listen("tcp", c.Address("PORT_TAKEN"))
 	must(t, err)
 	defer taken.Close()
@@ -170,6 +190,8 @@ func TestSoakEverything(t *testing.T) {
 	c.Start(e.config(0))
 	e.awaitStore(1)
 	banPeer(t, c)
+	e.awaitWave(0)
+	e.signInAsOwner()
 	ct.Eventually(t, "the search engine's proof", func() bool { return c.Get("/indexed", ct.From(searchEngine), asYandex).Status == http.StatusOK })
 
 	var warm vitals
@@ -205,17 +227,27 @@ func TestSoakEverything(t *testing.T) {
 }
 
 func (e *everything) config(generation int) string {
-	return fmt.Sprintf(everythingSite, e.publisherURL, e.store.URL(), generation, e.dns.Address)
+	return fmt.Sprintf(everythingSite, e.publisherURL, e.store.URL(), generation, e.dns.Address, e.crowdSecURL)
 }
 
 func (e *everything) awaitStore(up float64) {
 	ct.Eventually(e.t, fmt.Sprint("caddy_guard_store_up to be ", up), func() bool { return e.c.Metric("caddy_guard_store_up") == up })
 }
 
+// awaitWave waits until CrowdSec's decisions are those of one wave alone.
+func (e *everything) awaitWave(wave int64) {
+	ct.Eventually(e.t, fmt.Sprint("CrowdSec's wave ", wave), func() bool { return e.ask("/", ct.From(decidedIn(wave, 1))).Status == http.StatusForbidden })
+	e.c.WantMetric(decisionsPerWave+1, "caddy_guard_crowdsec_decisions")
+	if wave > 0 {
+		e.want(http.StatusOK, "a client whose decision was deleted", "/", ct.From(decidedIn(wave-1, 1)))
+	}
+}
+
 // cycle takes turns at which of its reloads falls within the stall.
 func (e *everything) cycle(n int) {
 	reloads := [2]func(int){e.reload, e.failToReload}
 
+	wave := e.crowdSec.wave.Add(1)
 	filed := replaceFiles(e.t, e.c, n)
 	published := ct.From(publishedEntry(e.publisher.version.Add(1)))
 	ct.Eventually(e.t, "both lists to change", func() bool {
@@ -223,6 +255,7 @@ func (e *everything) cycle(n int) {
 	})
 
 	e.publisher.broken.Store(true)
+	e.crowdSec.broken.Store(true)
 	e.store.Freeze()
 	e.awaitStore(0)
 	time.Sleep(time.Second)
@@ -230,11 +263,13 @@ func (e *everything) cycle(n int) {
 	time.Sleep(time.Second)
 	e.store.Thaw()
 	e.publisher.broken.Store(false)
+	e.crowdSec.broken.Store(false)
 	e.awaitStore(1)
 
 	time.Sleep(clientWindow)
 	e.reloading(func() { reloads[1-n%2](n) })
 	time.Sleep(clientWindow)
+	e.awaitWave(wave)
 	// On a slow machine too, the hourly table fills within the first cycles.
 	for e.newcomers.Load() < int64(n*tableKeys) && !e.t.Failed() {
 		time.Sleep(100 * time.Millisecond)

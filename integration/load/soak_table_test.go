@@ -52,3 +52,30 @@ func TestSoakTableFlood(t *testing.T) {
 		}
 	}
 }
+
+// load_shed remembers the last 50,000 to 100,000 clients that it has served. So its heap grows
+// with the first 100,000, and then never passes what it had when the table was full.
+func TestSoakRegulars(t *testing.T) {
+	const perStage, heapSlack, mostHeap = 100_000, 0.5, 6
+	stages := max(int(soak(t)*30), 3)
+	c := ct.Start(t, ct.Site(smallRing, "load_shed"))
+	p := dialPipeline(t, c.Address("PORT"))
+	empty := vitalsOf(t, c)
+	var full vitals
+	for stage := range stages {
+		for n := range perStage {
+			p.queue("/", nthClient(stage*perStage+n))
+		}
+		if statuses := p.finish(); statuses[200] != perStage {
+			t.Fatalf("new clients got %v, want only 200", statuses)
+		}
+		now := vitalsOf(t, c)
+		if stage == 0 {
+			full = now
+			t.Logf("no client: %v", empty)
+			wantNoGrowth(t, empty, full, mostHeap)
+		}
+		t.Logf("%7d clients: %v", (stage+1)*perStage, now)
+		wantNoGrowth(t, full, now, heapSlack)
+	}
+}
