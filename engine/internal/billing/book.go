@@ -140,7 +140,7 @@ func (b *Book) sheetOf(h heading) *sheet {
 		b.sheets[i].keepUntil = max(b.sheets[i].keepUntil, h.keepUntil)
 		return b.sheets[i]
 	}
-	s := &sheet{heading: h, pages: make([]string, 1), most: make([]int64, 1)}
+	s := &sheet{heading: h, pages: make([]string, 1), leaders: make([]standing, 1)}
 	b.sheets = append(b.sheets, s)
 	slices.SortStableFunc(b.sheets, func(x, y *sheet) int { return x.compare(y.heading) })
 	return s

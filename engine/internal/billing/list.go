@@ -114,13 +114,11 @@ func (s *sheet) pick(f Filter, cutoff *ranked, take func(ranked)) {
 		offer(packed)
 	}
 	for i := 0; f.Keys == nil && i < len(s.pages); i++ {
-		if s.most[i] < cutoff.used {
+		if cutoff.packedRow != "" && s.leaders[i].isBehind(standing{cutoff.used, cutoff.key()}) {
 			continue
 		}
 		for packed := range eachRow(s.pages[i]) {
-			if s.most[i] > cutoff.used || cutoff.packedRow == "" || packed <= cutoff.packedRow {
-				offer(packed)
-			}
+			offer(packed)
 		}
 	}
 }

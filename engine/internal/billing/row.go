@@ -136,11 +136,6 @@ type reader struct {
 }
 
 func (in *reader) number() int64 {
-	// Most numbers take one byte.
-	if rest := in.rest; rest != "" && rest[0] < 0x80 {
-		in.rest = rest[1:]
-		return int64(rest[0])
-	}
 	number, size := binary.Uvarint([]byte(in.rest[:min(len(in.rest), binary.MaxVarintLen64)]))
 	if size <= 0 || number > 1<<62 {
 		in.rest, in.failed = "", true

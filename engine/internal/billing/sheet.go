@@ -1,6 +1,7 @@
 package billing
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 
@@ -22,10 +23,27 @@ const (
 type sheet struct {
 	heading
 	pages []string
-	// most has the largest use in each page, by which a ranking passes over most rows unread.
-	most  []int64
-	rows  int64
-	bytes int
+	// leaders has the first of each page in a ranking, which so passes over most pages unread.
+	leaders []standing
+	rows    int64
+	bytes   int
+}
+
+// standing is what a row is ranked by. No row is ahead of its page's leader.
+type standing struct {
+	used int64
+	key  limit.Key
+}
+
+func (a standing) isBehind(b standing) bool {
+	return cmp.Or(cmp.Compare(b.used, a.used), cmp.Compare(a.key.Hi, b.key.Hi), cmp.Compare(a.key.Lo, b.key.Lo)) > 0
+}
+
+// lead is for a row that has joined a page, or whose use has grown.
+func (s *sheet) lead(index int, r *Row) {
+	if own := (standing{r.Used(), r.Key}); s.leaders[index].isBehind(own) {
+		s.leaders[index] = own
+	}
 }
 
 func (s *sheet) indexOf(k limit.Key) int { return int(k.Fingerprint() % uint64(len(s.pages))) }
@@ -61,7 +79,8 @@ func (s *sheet) merge(other Row) bool {
 	var space [256]byte
 	next := (*page)[:from] + string(r.appendTo(space[:0])) + (*page)[to:]
 	s.bytes += len(next) - len(*page)
-	*page, s.most[index] = next, max(s.most[index], r.Used())
+	*page = next
+	s.lead(index, &r)
 	if !found {
 		s.rows++
 	}
@@ -73,7 +92,7 @@ func (s *sheet) merge(other Row) bool {
 
 func (s *sheet) grow() {
 	half := len(s.pages)
-	s.pages, s.most = slices.Concat(s.pages, make([]string, half)), make([]int64, 2*half)
+	s.pages, s.leaders = slices.Concat(s.pages, make([]string, half)), make([]standing, 2*half)
 	var stay, move []byte
 	var r Row
 	for i := range half {
@@ -81,7 +100,7 @@ func (s *sheet) grow() {
 		for packed := range eachRow(s.pages[i]) {
 			r, _ = packed.rowIn(r.shares)
 			index := s.indexOf(r.Key)
-			s.most[index] = max(s.most[index], r.Used())
+			s.lead(index, &r)
 			if index == i {
 				stay = appendText(stay, string(packed))
 			} else {
@@ -97,7 +116,7 @@ func (b *Book) snapshot() []sheet {
 	copies := make([]sheet, len(b.sheets))
 	for i, s := range b.sheets {
 		copies[i] = *s
-		copies[i].pages, copies[i].most = slices.Clone(s.pages), slices.Clone(s.most)
+		copies[i].pages, copies[i].leaders = slices.Clone(s.pages), slices.Clone(s.leaders)
 	}
 	return copies
 }
