@@ -78,7 +78,7 @@ func RunLive(request api.ReplayRequest, log *recent.Log, draft Draft, now int64)
 	from := now - last
 	snapshot := log.Snapshot()
 	defer snapshot.Close()
-	run := liveRun{Draft: draft, policy: request.Policy, requests: map[limit.Key]uint64{}, limited: arrivals{}, inFlight: map[uint32]inFlight{}}
+	run := liveRun{Draft: draft, policy: request.Policy, places: map[limit.Key]int{}, inFlight: map[uint32]inFlight{}}
 	if draft.Wait != nil {
 		run.runWaiting(snapshot.Since(from), now)
 	} else {
@@ -92,8 +92,8 @@ func RunLive(request api.ReplayRequest, log *recent.Log, draft Draft, now int64)
 	}
 
 	answer := api.LiveReplay{
-		Policy: request.Policy, Draft: draft.Settings, Clients: len(run.requests), LastSeconds: roundedSeconds(last),
-		ReplaySummary:  run.tally.summary(draft.Prefixes, func(client limit.Key) uint64 { return run.requests[client] }),
+		Policy: request.Policy, Draft: draft.Settings, Clients: len(run.places), LastSeconds: roundedSeconds(last),
+		ReplaySummary:  run.tally.summary(draft.Prefixes, func(client limit.Key) uint64 { return run.senderOf(client).requests }),
 		CoveredSeconds: roundedSeconds(max(now-max(from, snapshot.Began, snapshot.DroppedUntil), 0)),
 		Truncated:      snapshot.DroppedUntil != 0 && snapshot.DroppedUntil >= from,
 	}
@@ -105,12 +105,14 @@ func RunLive(request api.ReplayRequest, log *recent.Log, draft Draft, now int64)
 
 type liveRun struct {
 	Draft
-	policy   string
-	tally    tally
-	requests map[limit.Key]uint64
-	limited  arrivals
+	policy  string
+	tally   tally
+	limited arrivals
+	// places says where each client is among the arrivals.
+	places map[limit.Key]int
 	// largestSeen is the largest cost of the arrivals.
 	largestSeen int64
+	anyLimited  bool
 	inFlight    map[uint32]inFlight
 	// These count the requests that call for a note.
 	cutAgents, refusedBeside, unanswered uint64
@@ -129,9 +131,23 @@ func keyOrAddress(entry *recent.Entry) limit.Key {
 	return clientOf(entry.Client, key.UsualPrefixes)
 }
 
+func (r *liveRun) senderOf(client limit.Key) *sender {
+	// A request is mostly counted right after it was seen.
+	place := len(r.limited) - 1
+	if place >= 0 && r.limited[place].client == client {
+		return &r.limited[place]
+	}
+	place, known := r.places[client]
+	if !known {
+		place = len(r.limited)
+		r.places[client], r.limited = place, append(r.limited, sender{client: client})
+	}
+	return &r.limited[place]
+}
+
 // see counts a request, and reports whether the draft is to judge it.
 func (r *liveRun) see(entry recent.Entry) bool {
-	r.requests[keyOrAddress(&entry)]++
+	r.senderOf(keyOrAddress(&entry)).requests++
 	r.tally.saw(entry.Time)
 	if entry.RefusedBeside {
 		r.refusedBeside++
@@ -168,7 +184,8 @@ func (r *liveRun) conclude(entry recent.Entry, judged Judgement) {
 
 func (r *liveRun) count(request inFlight) {
 	if request.Cost > 0 {
-		r.limited[request.client], r.largestSeen = append(r.limited[request.client], request.at), max(r.largestSeen, request.Cost)
+		from := r.senderOf(request.client)
+		from.times, r.largestSeen, r.anyLimited = append(from.times, request.at), max(r.largestSeen, request.Cost), true
 	}
 }
 
@@ -196,7 +213,7 @@ func (r *liveRun) follow(entry recent.Entry) {
 }
 
 func (r *liveRun) suggest(answer *api.LiveReplay) {
-	if len(r.limited) == 0 {
+	if !r.anyLimited {
 		return
 	}
 	answer.Peak = r.limited.peak(r.Prefixes)

@@ -15,14 +15,22 @@ import (
 // headroom is the factor between the busiest client and a suggested limit.
 const headroom = 2
 
-// arrivals holds the times of each client's requests.
-type arrivals map[limit.Key][]int64
+// arrivals holds what each client has sent.
+type arrivals []sender
+
+type sender struct {
+	client   limit.Key
+	requests uint64
+	// times are those of the requests that were put to the rate.
+	times []int64
+}
 
 // peak sorts the times of each client. There must be some.
 func (a arrivals) peak(prefixes key.Prefixes) *api.Peak {
 	var peak api.Peak
 	var busiest limit.Key
-	for client, times := range a {
+	for i := range a {
+		client, times := a[i].client, a[i].times
 		slices.Sort(times)
 		peak.PerSecond = max(peak.PerSecond, mostWithin(times, time.Second))
 		if most := mostWithin(times, time.Minute); most > peak.PerMinute || most == peak.PerMinute && cmp.Or(cmp.Compare(client.Hi, busiest.Hi), cmp.Compare(client.Lo, busiest.Lo)) < 0 {
@@ -36,8 +44,8 @@ func (a arrivals) peak(prefixes key.Prefixes) *api.Peak {
 // suggestWindow returns a rate for this window that refuses none of the sorted arrivals.
 func (a arrivals) suggestWindow(window time.Duration) *api.Suggestion {
 	var most int64
-	for _, times := range a {
-		most = max(most, mostWithin(times, window))
+	for i := range a {
+		most = max(most, mostWithin(a[i].times, window))
 	}
 	return &api.Suggestion{Rate: setting.Rate{Events: roundUp(headroom * most), Window: window}}
 }
@@ -49,8 +57,8 @@ func (a arrivals) suggestBucket(peak *api.Peak) *api.Suggestion {
 		rate = setting.Rate{Events: roundUp((headroom*peak.PerMinute + 59) / 60), Window: time.Second}
 	}
 	var deepest int64
-	for _, times := range a {
-		deepest = max(deepest, burstNeeded(times, rate))
+	for i := range a {
+		deepest = max(deepest, burstNeeded(a[i].times, rate))
 	}
 	return &api.Suggestion{Rate: rate, Burst: roundUp(headroom * deepest)}
 }
@@ -70,10 +78,9 @@ func mostWithin(times []int64, window time.Duration) (most int64) {
 // burstNeeded is the smallest bucket that admits all the sorted times at a rate.
 func burstNeeded(times []int64, rate setting.Rate) int64 {
 	var used, deepest float64
-	previous := times[0]
-	for _, at := range times {
-		refilled := float64(at-previous) * float64(rate.Events) / float64(rate.Window)
-		used, previous = max(used-refilled, 0)+1, at
+	for i, at := range times {
+		refilled := float64(at-times[max(i-1, 0)]) * float64(rate.Events) / float64(rate.Window)
+		used = max(used-refilled, 0) + 1
 		deepest = max(deepest, used)
 	}
 	return int64(math.Ceil(deepest))
