@@ -1,6 +1,7 @@
 package load
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/caddyguard/caddy-guard/engine/api"
 	ct "github.com/caddyguard/caddy-guard/internal/caddytest"
 	"github.com/caddyguard/caddy-guard/internal/testtool"
 )
@@ -119,8 +121,27 @@ func BenchmarkCommands(b *testing.B) {
 			return 1
 		}})
 	}
-	plain := slices.IndexFunc(cases, func(c workCase) bool { return c.name == "bans_--plain" })
-	compare(b, "command", 2, append(cases, copyingBans(b, c), cases[plain].against("file")))
+	starts := func(name string) workCase {
+		return cases[slices.IndexFunc(cases, func(c workCase) bool { return strings.HasPrefix(c.name, name) })]
+	}
+	compare(b, "command", 2, append(cases, copyingBans(b, c), starts("bans_--plain").against("file"), countingRequests(b, c, clients), starts("replay").against("awk")))
+}
+
+// countingRequests starts the program, and has awk count by client as many requests as a replay covers.
+func countingRequests(b *testing.B, c *ct.Caddy, clients []string) workCase {
+	answer, stderr, err := c.Run("guard", "replay", "--policy", "quota", "--json", "--address", c.Address("ADMIN"))
+	if err != nil {
+		b.Fatal(err, stderr)
+	}
+	var replayed api.LiveReplay
+	must(b, json.Unmarshal([]byte(answer), &replayed))
+	c.WriteFile("requests.txt", strings.Join(clients[:replayed.Requests], "\n"))
+	awk := testtool.Find(b, "awk")
+	return workCase{comparison{"awk", "", fmt.Sprintf("`caddy version`, and awk counting %d requests by client", replayed.Requests)}, 0, func(b *testing.B) int {
+		must(b, c.Command("version").Run())
+		must(b, exec.Command(awk, "++seen[$1] > 10 { refused++ } END { print refused + 0 }", c.Path("requests.txt")).Run())
+		return 1
+	}}
 }
 
 // copyingBans starts the program, as any command must, and has curl fetch the plain list from a file server.
