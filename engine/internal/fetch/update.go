@@ -147,7 +147,7 @@ func (j *Job) Start(ctx context.Context, now time.Time) (State, error) {
 		}
 		return state, fmt.Errorf("%s (to spare the publisher it is next asked at %s, or sooner with a shorter `refresh`)", state.Error, clockTime(state.Due(j.Refresh)))
 	}
-	return j.update(ctx, state, now, func(shared State) bool {
+	return j.update(ctx, state, now, true, func(shared State) bool {
 		return shared.Sum == "" && !now.Before(shared.RetryAfter) && !j.waitsAfter(shared, now)
 	})
 }
@@ -178,7 +178,7 @@ func (j *Job) adoptCopy(ctx context.Context, stored State, now time.Time) (state
 
 // Renew fetches, unless another node has done so since state. With force it fetches even then.
 func (j *Job) Renew(ctx context.Context, state State, now time.Time, force bool) (State, error) {
-	return j.update(ctx, state, now, func(shared State) bool { return force || !now.Before(shared.Due(j.Refresh)) })
+	return j.update(ctx, state, now, false, func(shared State) bool { return force || !now.Before(shared.Due(j.Refresh)) })
 }
 
 // Follow takes over an answer that another node has accepted since state. It asks only the storage.
@@ -192,7 +192,7 @@ func (j *Job) Follow(ctx context.Context, state State, now time.Time) (State, er
 }
 
 // update takes over what others have stored since state, and then fetches if that is still needed.
-func (j *Job) update(ctx context.Context, state State, now time.Time, needed func(shared State) bool) (State, error) {
+func (j *Job) update(ctx context.Context, state State, now time.Time, starting bool, needed func(shared State) bool) (State, error) {
 	if j.Brief && j.Patience <= 0 {
 		return state, j.failure(errors.New("the load has waited long enough for other sources, so this one is fetched after it"))
 	}
@@ -212,7 +212,10 @@ func (j *Job) update(ctx context.Context, state State, now time.Time, needed fun
 
 	// Written first, so that a process that dies of the download does not repeat it at once.
 	attempt := Attempt{Tried: now.Round(0), Failures: state.Failures + 1, Error: state.Error, Held: state.Held, Jitter: rand.Float64()}
-	j.storeState(ctx, State{stored.Copy, attempt})
+	// A start heeds only an attempt that has an error, so it spares the storage this write without one.
+	if !starting || attempt.Error != "" {
+		j.storeState(ctx, State{stored.Copy, attempt})
+	}
 	have := state.Copy
 	if j.sharesState() && stored.Sum != have.Sum { // the storage needs the whole answer
 		have.ETag, have.LastModified = "", ""
