@@ -292,6 +292,33 @@ func TestTheEmergencyVerbsWorkPastTheirRoom(t *testing.T) {
 	d.want("blocked", "anyone", "198.51.100.7", nil)
 }
 
+func TestALargeTableIsPagedLikeASmallOne(t *testing.T) {
+	t.Parallel()
+	const banned, exempt = 100_100, 50
+	d := newFixture(t, `{"rate_limiters": {"trap": {"rate": "0/s", "keys": ["client_ip"], "ban": "1h"}}}`, Host{})
+	nth := func(n int) netip.Addr { return netip.AddrFrom4([4]byte{100, byte(n >> 16), byte(n >> 8), byte(n)}) }
+	began := Now() - banned*int64(time.Millisecond)
+	for n := range banned {
+		d.send("trap", Event{Client: nth(n), Time: began + int64(n)*int64(time.Millisecond)})
+	}
+	d.made(d.Exempt(api.TargetRequest{Target: nth(banned-exempt).String() + "-" + nth(banned-1).String(), For: Duration(time.Hour)}))
+	d.made(d.Ban(api.TargetRequest{Target: "192.0.2.1", For: Duration(time.Hour)}))
+	var request api.BanRequest
+	for range 3 {
+		quick, err := d.Bans(request)
+		// A list of some clients judges every ban.
+		judged, otherErr := d.Bans(api.BanRequest{Client: "0.0.0.0/0", After: request.After})
+		if err != nil || otherErr != nil || quick.Next != judged.Next || len(quick.Bans) != 100 ||
+			!slices.EqualFunc(quick.Bans, judged.Bans, func(a, b api.Ban) bool { return a.Client == b.Client }) {
+			t.Fatalf("after %q the pages differ (%v, %v)", request.After, err, otherErr)
+		}
+		if quick.Total != banned+1 || judged.Total != banned+1-exempt {
+			t.Errorf("the totals are %d and %d", quick.Total, judged.Total)
+		}
+		request.After = quick.Next
+	}
+}
+
 func TestABanIsListedWhileItHoldsForAnyone(t *testing.T) {
 	d := newBanning(t)
 	d.story("rate_limit", "trap", 200, eventFrom("203.0.113.7", 0, nil))

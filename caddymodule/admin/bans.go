@@ -28,11 +28,11 @@ func listBans(w http.ResponseWriter, r *http.Request, e *engine.Engine) error {
 	}
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("Cache-Control", "no-store")
-	out := bufio.NewWriter(w)
-	var line []byte
+	out := bufio.NewWriterSize(w, 256<<10)
 	for network := range networks {
-		if line = network.AppendTo(line[:0]); network.IsSingleIP() {
-			line = network.Addr().AppendTo(line[:0])
+		line := network.Addr().AppendTo(out.AvailableBuffer())
+		if !network.IsSingleIP() {
+			line = strconv.AppendInt(append(line, '/'), int64(network.Bits()), 10)
 		}
 		_, _ = out.Write(append(line, '\n')) // Flush returns the error
 	}

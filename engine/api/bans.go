@@ -20,7 +20,8 @@ type BanRequest struct {
 // BanList is one page of bans, newest first.
 type BanList struct {
 	Bans []Ban `json:"bans"`
-	// Total counts the bans on all pages.
+	// Total counts the bans on all pages. With over 100,000 records and no client or
+	// search, it also counts those whose clients are exempt, as a status does.
 	Total int `json:"total"`
 	// Next asks for the next page, and is empty on the last.
 	Next string `json:"next,omitempty"`

@@ -72,7 +72,7 @@ func BenchmarkAMillionBans(b *testing.B) {
 	})
 	b.Run("page", func(b *testing.B) {
 		for b.Loop() {
-			Page(s.WalkRunning(now, nil), nil, 100)
+			s.Newest(now, nil, 100, always)
 		}
 	})
 	b.Run("client", func(b *testing.B) {

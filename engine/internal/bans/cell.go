@@ -95,8 +95,8 @@ func (b *Ban) pack(out []byte, texts *texts) []byte {
 	if flags&flagClient != 0 {
 		out = packKey(out, wholeAddress.OfAddress(b.Client), clientBase(b.Key))
 	}
-	out = binary.AppendUvarint(out, texts.intern(b.Policy))
-	for _, number := range [...]Millis{b.End, b.Retry - b.End, b.End - b.Start, b.changed - b.Start, b.Forget - b.End, b.keep - b.Forget, Millis(b.Offence)} {
+	out = binary.AppendUvarint(binary.AppendUvarint(out, uint64(b.Start)), texts.intern(b.Policy))
+	for _, number := range [...]Millis{b.End - b.Start, b.Retry - b.End, b.changed - b.Start, b.Forget - b.End, b.keep - b.Forget, Millis(b.Offence)} {
 		out = binary.AppendUvarint(out, uint64(number))
 	}
 	for _, text := range [...]string{b.Reason, b.Rate, b.Host, b.Path} {
@@ -162,6 +162,15 @@ func (c *cell) parties() (banned, bucket, client limit.Key) {
 	return banned, bucket, client
 }
 
+// start reads Start alone.
+func (c *cell) start() Millis {
+	c.at = 2
+	for range 1 + bits.OnesCount8(c.data[0]&(flagBucket|flagClient)) {
+		c.at += 1 + 2*bits.OnesCount8(c.data[c.at])
+	}
+	return Millis(c.number())
+}
+
 // head fills in the keys, the client, the scope, Start, End and Retry.
 func (c *cell) head(b *Ban) {
 	flags := c.data[0]
@@ -171,10 +180,10 @@ func (c *cell) head(b *Ban) {
 	if b.Client = (netip.Addr{}); flags&(flagClient|flagClientIsKey) != 0 {
 		b.Client = addressOf(client)
 	}
-	b.Bits, b.Policy = c.data[1], c.text()
-	b.End = Millis(c.number())
+	b.Bits, b.Start = c.data[1], Millis(c.number())
+	b.Policy = c.text()
+	b.End = b.Start + Millis(c.number())
 	b.Retry = b.End + Millis(c.number())
-	b.Start = b.End - Millis(c.number())
 }
 
 // tail fills in the rest of a ban whose head has been read.

@@ -113,25 +113,58 @@ func (b *Ban) Position() Position {
 // Page returns up to size bans in the order of their positions, starting after
 // one if it is given. total counts all bans, and rest those after the page.
 func Page(all iter.Seq[*Entry], after *Position, size int) (page []Ban, total, rest int) {
-	// Cutting the page only when it has doubled keeps the work near one pass.
-	var last *Position
-	cut := func() {
-		slices.SortFunc(page, func(a, b Ban) int { return a.Position().Compare(b.Position()) })
-		if len(page) > size {
-			page, last = page[:size], new(page[size-1].Position())
-		}
-	}
+	p := pager{after: after, size: size}
 	for b := range all {
-		if total++; after != nil && b.Position().Compare(*after) <= 0 {
-			continue
-		}
-		if rest++; last != nil && (b.Start < last.Start || b.Position().Compare(*last) > 0) {
-			continue
-		}
-		if page = append(page, *b.Whole()); len(page) > 2*size {
-			cut()
+		if total++; p.offer(b) {
+			rest++
 		}
 	}
-	cut()
-	return page, total, rest - len(page)
+	p.cut()
+	return p.page, total, rest - len(p.page)
+}
+
+// Newest is the page of the running bans that are wanted. Unlike [Page] it counts
+// nothing, so of most bans it reads only when they began.
+func (t *Table) Newest(now int64, after *Position, size int, wanted func(*Entry) bool) []Ban {
+	p := pager{after: after, size: size}
+	for b := range t.walk(t.Wall(now), [shardCount]bool{}, func(c *cell) bool {
+		start := c.start()
+		return (p.last == nil || start >= p.last.Start) && (after == nil || start <= after.Start)
+	}) {
+		if wanted(b) {
+			p.offer(b)
+		}
+	}
+	p.cut()
+	return p.page
+}
+
+// pager keeps the first bans of those that it is offered. Cutting the page only when
+// it has doubled keeps the work near one pass.
+type pager struct {
+	// after and last are nil until there is a bound on that side.
+	after, last *Position
+	size        int
+	page        []Ban
+}
+
+// offer reports whether a ban belongs on this page or a later one.
+func (p *pager) offer(b *Entry) bool {
+	if p.after != nil && b.Position().Compare(*p.after) <= 0 {
+		return false
+	}
+	if p.last != nil && (b.Start < p.last.Start || b.Position().Compare(*p.last) > 0) {
+		return true
+	}
+	if p.page = append(p.page, *b.Whole()); len(p.page) > 2*p.size {
+		p.cut()
+	}
+	return true
+}
+
+func (p *pager) cut() {
+	slices.SortFunc(p.page, func(a, b Ban) int { return a.Position().Compare(b.Position()) })
+	if len(p.page) > p.size {
+		p.page, p.last = p.page[:p.size], new(p.page[p.size-1].Position())
+	}
 }

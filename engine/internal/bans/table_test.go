@@ -171,6 +171,9 @@ func TestPagesAndCounts(t *testing.T) {
 	var listed []Ban
 	for after := (*Position)(nil); ; {
 		page, _, rest := Page(table.WalkRunning(now, nil), after, 64)
+		if newest := table.Newest(now, after, 64, always); !slices.Equal(newest, page) {
+			t.Fatalf("after %d bans, the page that counts and the one that does not differ", len(listed))
+		}
 		if listed = append(listed, page...); rest == 0 {
 			break
 		}

@@ -73,7 +73,7 @@ func (b *Ban) isStray() bool {
 // onlyStrays says of each shard whether the sieve can keep nothing there but strays. For
 // one address, the others are found by looking up each network that it lies in.
 func (s *Sieve) onlyStrays(t *Table) (only [shardCount]bool) {
-	if s == nil || below(s.first, s.last) == 1 {
+	if below(s.first, s.last) == 1 {
 		return only
 	}
 	for i := range only {
@@ -122,19 +122,19 @@ func (s *Sieve) reaches(network limit.Key, hostBits uint) bool {
 	return below(last, s.first)|below(s.last, network) == 0
 }
 
-// walk yields the records that end after a time and that the sieve keeps, or for nil all
-// of those. It reads a copy of each shard, which is quick to make and is then in the
-// processor's cache. No lock is held while the caller runs, so it may be slow, and may change the table.
-func (t *Table) walk(endAfter Millis, sieve *Sieve) iter.Seq[*Entry] {
+// walk yields the records that end after a time and that keeps picks, or for nil all of those. It
+// reads a copy of each shard, which is quick to make and is then in the processor's
+// cache. No lock is held while the caller runs, so it may be slow, and may change the table.
+func (t *Table) walk(endAfter Millis, onlyStrays [shardCount]bool, keeps func(*cell) bool) iter.Seq[*Entry] {
 	return func(yield func(*Entry) bool) {
 		var copied shardCopy
 		var e Entry
-		for i, onlyStrays := range sieve.onlyStrays(t) {
-			copied.take(&t.shards[i], onlyStrays)
+		for i := range t.shards {
+			copied.take(&t.shards[i], onlyStrays[i])
 			e.cell.texts = copied.texts
 			for _, at := range copied.slots {
 				e.cell.data = copied.cells[at.place():]
-				if sieve != nil && !sieve.keeps(&e.cell) {
+				if keeps != nil && !keeps(&e.cell) {
 					continue
 				}
 				if !e.unread {
@@ -180,12 +180,19 @@ func (c *shardCopy) take(s *shard, onlyStrays bool) {
 	}
 }
 
+func (t *Table) sift(endAfter Millis, sieve *Sieve) iter.Seq[*Entry] {
+	if sieve == nil {
+		return t.walk(endAfter, [shardCount]bool{}, nil)
+	}
+	return t.walk(endAfter, sieve.onlyStrays(t), sieve.keeps)
+}
+
 // Walk yields the records that a sieve keeps, those of ended bans too, in no order. A nil sieve keeps all.
-func (t *Table) Walk(sieve *Sieve) iter.Seq[*Entry] { return t.walk(math.MinInt64, sieve) }
+func (t *Table) Walk(sieve *Sieve) iter.Seq[*Entry] { return t.sift(math.MinInt64, sieve) }
 
 // WalkRunning is [Table.Walk] for the bans that have not ended.
 func (t *Table) WalkRunning(now int64, sieve *Sieve) iter.Seq[*Entry] {
-	return t.walk(t.Wall(now), sieve)
+	return t.sift(t.Wall(now), sieve)
 }
 
 // pick yields the whole of each entry that is wanted.

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/caddyguard/caddy-guard/engine/internal/iprange"
 	"github.com/caddyguard/caddy-guard/engine/internal/key"
@@ -22,7 +23,7 @@ func TestASieveKeepsExactlyTheBansOfOneNetworkAndKey(t *testing.T) {
 	}
 	hashed := func() limit.Key { return limit.Key{Hi: key.Missing.Hi, Lo: random.Uint64N(200)} }
 	table := NewTable()
-	for range 1000 {
+	for n := range 1000 {
 		b, banned := probe(0), network()
 		target := TargetOf(banned.Masked())
 		b.Key, b.Bucket, b.Bits, b.Client = target.Key, target.Key, target.Bits, banned.Addr()
@@ -35,7 +36,11 @@ func TestASieveKeepsExactlyTheBansOfOneNetworkAndKey(t *testing.T) {
 		case 2:
 			b.Client = []netip.Addr{{}, network().Addr()}[random.IntN(2)]
 		}
-		table.Impose(at(0), b, terms, 0)
+		table.Impose(at(time.Duration(n)*time.Millisecond), b, terms, 0)
+	}
+	page, _, _ := Page(table.Walk(nil), nil, 10)
+	if !slices.Equal(table.Newest(at(time.Minute), nil, 10, always), page) {
+		t.Error("the newest bans are not those of the first page")
 	}
 	all, found := slices.Collect(table.All()), 0
 	for range 300 {

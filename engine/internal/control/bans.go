@@ -25,6 +25,8 @@ import (
 const (
 	usualBansPerPage = 100
 	mostBansPerPage  = 100_000
+	// mostBansJudged is the size of table up to which a list's total leaves out each exempt client.
+	mostBansJudged = 100_000
 	// ReasonBannedEverywhere is the reason of a [Verdict] that such a ban decides.
 	ReasonBannedEverywhere = "banned_everywhere"
 )
@@ -55,14 +57,53 @@ func (f clientFilter) sieve() *bans.Sieve {
 	return bans.NewSieve(f.ranges, f.keys)
 }
 
-// pickBans yields the bans that hold and that the request picks, in no order. An
-// operator's ban comes as one for each of its networks, with its id as the policy.
-// inForce says whether a limiter's ban holds. problems names the stores that did not answer.
-func (c *Control) pickBans(r api.BanRequest, inForce func(*bans.Rules, *bans.Ban) (bans.Scope, bool)) (_ iter.Seq[*bans.Entry], problems []string, err error) {
+// picking is the bans that hold and that a request picks. An operator's ban comes as
+// one for each of its networks, with its id as the policy.
+type picking struct {
+	// others are those from outside the table, which is nil if no limiter has `ban`.
+	others iter.Seq[*bans.Entry]
+	table  *bans.Table
+	sieve  *bans.Sieve
+	// wants judges a limiter's ban, and gives it the scope that it has under this config.
+	wants func(*bans.Entry) bool
+}
+
+// all yields them in no order.
+func (p picking) all(yield func(*bans.Entry) bool) {
+	for b := range p.others {
+		if !yield(b) {
+			return
+		}
+	}
+	if p.table != nil {
+		p.table.WalkRunning(clock.Now(), p.sieve)(func(b *bans.Entry) bool { return !p.wants(b) || yield(b) })
+	}
+}
+
+// quickPage is [bans.Page] for a large table and no client. The page is exact, and so is whether
+// any ban follows it. The total is that of a status, which asks no exemption about each client.
+func (p picking) quickPage(after *bans.Position, size int) (page []bans.Ban, total, rest int) {
+	now := clock.Now()
+	newest := p.table.Newest(now, after, size+1, p.wants)
+	page, total, rest = bans.Page(func(yield func(*bans.Entry) bool) {
+		// Page takes all that it is given.
+		p.others(yield)
+		bans.Entries(slices.Values(newest))(yield)
+	}, after, size)
+	for scope, count := range p.table.Count(now) {
+		if p.wants(&bans.Entry{Ban: bans.Ban{Scope: scope}}) {
+			total += count
+		}
+	}
+	return page, total - len(newest), rest
+}
+
+// pickBans takes inForce to say whether a limiter's ban holds. problems names the stores that did not answer.
+func (c *Control) pickBans(r api.BanRequest, inForce func(*bans.Rules, *bans.Ban) (bans.Scope, bool)) (p picking, problems []string, err error) {
 	c.Restore()
 	policies, err := c.policiesNamed(r.Policy)
 	if err != nil && (r.Policy != crowdsec.Name || c.host.CrowdSec == nil) {
-		return nil, nil, err
+		return p, nil, err
 	}
 	var filter clientFilter
 	if r.Client != "" {
@@ -75,7 +116,7 @@ func (c *Control) pickBans(r api.BanRequest, inForce func(*bans.Rules, *bans.Ban
 			filter.ranges, err = ipacl.ParseEntry(target)
 		}
 		if err != nil {
-			return nil, nil, err
+			return p, nil, err
 		}
 	}
 	var inStores []bans.Ban
@@ -86,7 +127,13 @@ func (c *Control) pickBans(r api.BanRequest, inForce func(*bans.Rules, *bans.Ban
 		return (r.Policy == "" || r.Policy == makerOf(b)) && (b.Everywhere && !b.Doubtful || !r.Everywhere) &&
 			(r.Client == "" || filter.isBannedBy(b) || filter.covers(b.Client))
 	}
-	return func(yield func(*bans.Entry) bool) {
+	rules, overrides := c.host.Bans(), c.InForce()
+	p.table, p.sieve = rules.Table(), filter.sieve()
+	p.wants = func(b *bans.Entry) (holds bool) {
+		b.Scope, holds = inForce(rules, &b.Ban)
+		return holds && picks(&b.Ban) && (!key.IsHashed(b.Key) || !overrides.For(b.Policy).ExemptsKey(b.Key))
+	}
+	p.others = func(yield func(*bans.Entry) bool) {
 		for _, given := range []iter.Seq[bans.Ban]{slices.Values(c.OperatorBans()), c.host.CrowdSec.Running(clock.Now(), netip.Addr{})} {
 			for b := range bans.Entries(given) {
 				if picks(&b.Ban) && !yield(b) {
@@ -94,20 +141,9 @@ func (c *Control) pickBans(r api.BanRequest, inForce func(*bans.Rules, *bans.Ban
 				}
 			}
 		}
-		rules, overrides := c.host.Bans(), c.InForce()
-		if rules.Table() == nil {
-			return
-		}
-		for _, running := range []iter.Seq[*bans.Entry]{rules.Table().WalkRunning(clock.Now(), filter.sieve()), bans.Entries(slices.Values(inStores))} {
-			for b := range running {
-				var holds bool
-				b.Scope, holds = inForce(rules, &b.Ban)
-				if holds && picks(&b.Ban) && (!key.IsHashed(b.Key) || !overrides.For(b.Policy).ExemptsKey(b.Key)) && !yield(b) {
-					return
-				}
-			}
-		}
-	}, problems, nil
+		bans.Entries(slices.Values(inStores))(func(b *bans.Entry) bool { return !p.wants(b) || yield(b) })
+	}
+	return p, problems, nil
 }
 
 // OperatorBans returns one for each network that an override bans, with its id as the policy.
@@ -160,12 +196,15 @@ func (c *Control) listBans(r api.BanRequest, wanted func(*bans.Ban) bool) (api.B
 			return api.BanList{}, setting.Problem("after", "it is not the `next` of an earlier page: copy all of that, or leave it out")
 		}
 	}
-	if all := picked; wanted != nil {
-		picked = func(yield func(*bans.Entry) bool) {
-			all(func(b *bans.Entry) bool { return !wanted(b.Whole()) || yield(b) })
-		}
+	var page []bans.Ban
+	var total, rest int
+	if size := cmp.Or(r.Limit, usualBansPerPage); wanted == nil && r.Client == "" && picked.table != nil && picked.table.Len() > mostBansJudged {
+		page, total, rest = picked.quickPage(after, size)
+	} else {
+		page, total, rest = bans.Page(func(yield func(*bans.Entry) bool) {
+			picked.all(func(b *bans.Entry) bool { return wanted != nil && !wanted(b.Whole()) || yield(b) })
+		}, after, size)
 	}
-	page, total, rest := bans.Page(picked, after, cmp.Or(r.Limit, usualBansPerPage))
 	list := api.BanList{Bans: make([]api.Ban, len(page)), Total: total}
 	labelOf := c.labeler()
 	for i := range page {
@@ -189,7 +228,7 @@ func (c *Control) BannedNetworks(r api.BanRequest) (iter.Seq[netip.Prefix], erro
 		return nil, err
 	}
 	var networks iprange.Networks
-	for b := range picked {
+	for b := range picked.all {
 		if !b.Shadow && !b.Doubtful {
 			networks.Add(b.Network())
 		}

@@ -34,7 +34,7 @@ func (c *Control) Unban(request api.UnbanRequest) (api.UnbanResult, error) {
 	var decidedUntil bans.Millis
 	banning, isOneClient := map[string]bool{}, !r.isTooWide(policies)
 	page, total, _ := bans.Page(func(yield func(*bans.Entry) bool) {
-		for b := range picked {
+		for b := range picked.all {
 			if b.Reason == crowdsec.Name {
 				if decidedUntil = max(decidedUntil, b.End); !isOneClient {
 					continue
