@@ -32,6 +32,9 @@ type App struct {
 	listening []caddy.NetworkAddress
 	// warned keeps each warning about a server to one line a load.
 	warned map[serverWarning]bool
+	// lastGuard is the handler that was loaded last, and lastLabel its place.
+	lastGuard *guard
+	lastLabel string
 }
 
 type serverWarning struct {

@@ -17,11 +17,13 @@ func refuseBanned(e *engine.Engine, w http.ResponseWriter, r *http.Request, next
 	if !e.MayBan() {
 		return next.ServeHTTP(w, r)
 	}
-	event := requestEvent(r)
+	var event engine.Event
+	notes := notedEvent(r, &event, true, true)
 	refusal, banned := e.Banned(&event)
 	switch {
 	case !banned:
-		if errand := notePass(r, &event, engine.Decisions{refusal}); errand != engine.NoErrand {
+		notes.NotBanned = true
+		if errand := notePass(r, notes, &event, engine.Decisions{refusal}); errand != engine.NoErrand {
 			next = respond.Confine(r, errand, next)
 		}
 		return next.ServeHTTP(w, r)

@@ -158,7 +158,7 @@ func (r *caseRun) pass(g *guard, zones map[string]walkedZone, whyUnknown string,
 	event := r.event(zones)
 	decisions := r.decide(gate, &event, false)
 	if gate.Kind() == engine.KindRateLimit {
-		describe.Quota(r.visit.Request, decisions, gate.Peeks())
+		describe.NotesOf(r.visit.Request).Quota(r.visit.Request, decisions, gate.Peeks())
 	}
 	if refusal := decisions.Refusal(); refusal != nil {
 		return r.refuse(&event, refusal, atAccept)

@@ -11,26 +11,16 @@ import (
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
-// passCountedVar carries [engine.Event.PassCounted] from one gate to the next.
-const passCountedVar = "guard_pass_counted"
-
-// expectPass prepares a request for a gate that challenges.
-func expectPass(r *http.Request, event *engine.Event) {
-	event.PassCounted = caddyhttp.GetVar(r.Context(), passCountedVar) != nil
-}
-
 // notePass tells the request's later gates and the access log of its pass. It returns the errand of a request that was let by without one.
-func notePass(r *http.Request, event *engine.Event, decisions engine.Decisions) (errand engine.Errand) {
-	if event.PassCounted {
-		caddyhttp.SetVar(r.Context(), passCountedVar, true)
-	}
+func notePass(r *http.Request, notes *describe.Notes, event *engine.Event, decisions engine.Decisions) (errand engine.Errand) {
+	notes.PassCounted = notes.PassCounted || event.PassCounted
 	for i := range decisions {
 		errand = cmp.Or(errand, decisions[i].Errand)
 		if decisions[i].Result != engine.Passed {
 			continue
 		}
 		// An earlier objection is the bigger news.
-		if !describe.HasObjection(r) {
+		if !notes.HasObjection() {
 			describe.Log(r, &decisions[i])
 		}
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
-	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/usage"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/cost"
@@ -74,7 +73,7 @@ func serveMetered(watcher *statusWatcher, sources []*cost.Source, next caddyhttp
 
 func (w *costWatcher) begin(status int) {
 	w.status = status
-	w.exchange.Failed = status >= http.StatusMultipleChoices && (w.request.Context().Err() == nil || respond.WasRefused(w.request))
+	w.exchange.Failed = status >= http.StatusMultipleChoices && (w.request.Context().Err() == nil || w.notes.Refused)
 	// Over HTTP/2 and HTTP/3 a WebSocket is a CONNECT that is answered 200.
 	if w.asksForWebSocket && (status == http.StatusSwitchingProtocols || status == http.StatusOK && w.connects) {
 		w.frames = new(usage.Frames)

@@ -3,7 +3,6 @@ package caddymodule
 import (
 	"net/http"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
@@ -16,26 +15,38 @@ const uncountedStatus = -1
 // later handlers can remove a header or the body.
 type credentials struct {
 	inAuthorization, inBody bool
-	// elsewhere is set for another header, or a query, that speaks of one.
-	elsewhere bool
+	// inOtherHeader is set if a header's name speaks of one.
+	inOtherHeader bool
+	// query is searched only when an answer asks for credentials, which few do.
+	query string
+}
+
+func credentialsOf(r *http.Request) credentials {
+	c := credentials{inBody: r.Method == http.MethodPost && r.ContentLength != 0, query: r.URL.RawQuery}
+	for name, values := range r.Header {
+		c.inAuthorization = c.inAuthorization || name == "Authorization" && len(values) > 0 && values[0] != ""
+		c.inOtherHeader = c.inOtherHeader || namesSecret(name)
+	}
+	return c
 }
 
 // secretWords are in the names under which APIs take a secret.
 var secretWords = [...]string{"Auth", "Key", "Token", "Secret", "Password", "Signature", "Apikey"}
 
-func credentialsOf(r *http.Request) credentials {
-	c := credentials{
-		inAuthorization: r.Header.Get("Authorization") != "",
-		inBody:          r.Method == http.MethodPost && r.ContentLength != 0,
+// namesSecret takes a header's canonical name, in which only a word's first letter is a capital.
+func namesSecret(name string) bool {
+	// A browser sends these, and tokens against CSRF, by itself.
+	if strings.HasPrefix(name, "Sec-") {
+		return false
 	}
-	for name := range r.Header {
-		// A browser sends these two by itself.
-		if !strings.HasPrefix(name, "Sec-") && !strings.Contains(name, "srf-") {
-			c.elsewhere = c.elsewhere || slices.ContainsFunc(secretWords[:], func(word string) bool { return strings.Contains(name, word) })
+	for word := range strings.SplitSeq(name, "-") {
+		for _, secret := range &secretWords {
+			if len(word) >= len(secret) && word[0] == secret[0] && strings.HasPrefix(word, secret) {
+				return !strings.Contains(name, "srf-")
+			}
 		}
 	}
-	c.elsewhere = c.elsewhere || r.URL.RawQuery != "" && secretParameter.MatchString(r.URL.RawQuery)
-	return c
+	return false
 }
 
 var secretParameter = regexp.MustCompile(`(?i)(^|&)[^=&]*(auth|key|token|secret|pass|sig|code|%)[^=&]*=`)
@@ -61,7 +72,7 @@ func (c credentials) onlyAsks(status int, fields []string, fromCaddy bool) bool 
 	case scheme == "basic":
 		return !c.inBody
 	}
-	return (fromCaddy || !c.inBody) && !c.elsewhere && !strings.Contains(lower, "invalid_token")
+	return (fromCaddy || !c.inBody) && !c.inOtherHeader && !strings.Contains(lower, "invalid_token") && !secretParameter.MatchString(c.query)
 }
 
 // loggedStatus is the status of a replayed request, as count_status is to see it.

@@ -26,6 +26,9 @@ type guard struct {
 	annotates bool
 	// challenges is set if a policy honours passes.
 	challenges bool
+	// counts is set if a policy counts requests or passes, and hasNeighbour if another guard
+	// follows at the same place. Either makes notes of a request worth their memory.
+	counts, hasNeighbour bool
 	// waits is set if a policy may hold a request until its turn.
 	waits bool
 	// beforeSites is set in the listener wrapper, where no site's directive has run.
@@ -66,26 +69,37 @@ func (g *guard) use(ctx caddy.Context, attached *engine.Attached) {
 		}
 		g.annotates = g.annotates || p.SharesLocation || p.SendsQuota()
 		g.challenges = g.challenges || p.HonoursPasses()
+		g.counts = g.counts || g.challenges || p.Kind() == engine.KindRateLimit || p.Kind() == engine.KindAbuseDefense
 	}
 }
 
 // provision sets up the guard of a route's handler.
 func (g *guard) provision(ctx caddy.Context, d engine.Directive, origin engine.Origin) error {
-	attached, err := attach(ctx, d, engine.Placement{Label: routeLabel(ctx, origin)})
+	label := routeLabel(ctx, origin)
+	attached, err := attach(ctx, d, engine.Placement{Label: label})
 	if err != nil {
 		return err
 	}
+	app, err := attachingApp(ctx)
+	if err != nil {
+		return err
+	}
+	if app.lastGuard != nil && app.lastLabel == label {
+		app.lastGuard.hasNeighbour = true
+	}
+	app.lastGuard, app.lastLabel = g, label
 	if slices.ContainsFunc(attached.Policies(), (*engine.Policy).MarksRequests) {
 		host.PrependFilter(host.Server(ctx), markFilter{})
 	}
 	g.use(ctx, attached)
-	return widenRoute(ctx, origin)
+	app.widenRoute(ctx, origin)
+	return nil
 }
 
 // widenRoute has the path on the directive being loaded match as upstreams read a request.
-func widenRoute(ctx caddy.Context, origin engine.Origin) error {
+func (app *App) widenRoute(ctx caddy.Context, origin engine.Origin) {
 	if _, replayed := logwalk.Enclosing(ctx); replayed {
-		return nil // the walk has routes of its own
+		return // the walk has routes of its own
 	}
 	widened := false
 	for _, route := range slices.Concat(host.LoadingRoutes(ctx), host.LoadingResponseRoutes(ctx)) {
@@ -94,13 +108,8 @@ func widenRoute(ctx caddy.Context, origin engine.Origin) error {
 			widened = true
 		}
 	}
-	if widened || !strings.HasPrefix(origin.Matcher, "/") {
-		return nil
-	}
-	app, err := attachingApp(ctx)
-	if err == nil {
+	if !widened && strings.HasPrefix(origin.Matcher, "/") {
 		app.warnOnce(nil, origin.Wrap("the path "+origin.Matcher, errors.New("its route has other handlers or is a plugin's, so Caddy matches it, "+
 			"and misses spellings such as /a;x/b: adapt the Caddyfile again, or write the path in the directive's `path` option")).Error())
 	}
-	return err
 }

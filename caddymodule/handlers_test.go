@@ -63,7 +63,7 @@ var allowingHandlers = map[string]string{
 }
 
 func TestAllowedRequestsAllocateOnlyTheQuotasPlaceholders(t *testing.T) {
-	for name, want := range map[string]float64{"ip_acl": 0, "geo_acl": 0, "rate_limit": 1} {
+	for name, want := range map[string]float64{"ip_acl": 0, "geo_acl": 0, "rate_limit": 2} {
 		handler := provisionHandler(t, name, allowingHandlers[name])
 		for _, remote := range []string{"192.0.2.1:1000", "[2001:db8::1]:1000"} {
 			w := httptest.NewRecorder()

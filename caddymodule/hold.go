@@ -14,9 +14,10 @@ import (
 
 // serveHolding serves a request that has work left for when its status is
 // known or when it ends.
-func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, hold *engine.Hold, quota respond.QuotaFields, charge *describe.Charge) error {
+func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler, p *passage) error {
+	hold, quota, charge := p.hold, p.quota, p.charge
 	defer func() {
-		if respond.WasRefused(r) {
+		if p.notes.Refused {
 			hold.Settle(uncountedStatus, engine.Now()) // a drop has no status to watch
 		}
 		charge.Settle(r, hold)
@@ -29,7 +30,10 @@ func serveHolding(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler
 	if !hold.AwaitsStatus() && quota == nil && sources == nil {
 		return next.ServeHTTP(w, r)
 	}
-	watcher := &statusWatcher{request: r, credentials: credentialsOf(r), hold: hold, quota: quota, charge: charge}
+	watcher := &statusWatcher{request: r, notes: p.notes, hold: hold, quota: quota, charge: charge}
+	if hold != nil {
+		watcher.credentials = credentialsOf(r)
+	}
 	watcher.Writer = firstbyte.NewWriter(w, watcher)
 	if sources != nil {
 		return serveMetered(watcher, sources, next)
@@ -62,6 +66,7 @@ func statusOf(err error) int {
 type statusWatcher struct {
 	firstbyte.Writer
 	request     *http.Request
+	notes       *describe.Notes
 	credentials credentials
 	hold        *engine.Hold
 	quota       respond.QuotaFields
@@ -78,7 +83,7 @@ func (w *statusWatcher) FirstByte(status int) {
 		w.hold.RuleOutSuccess()
 	}
 	switch {
-	case respond.WasRefused(w.request), w.credentials.onlyAsks(status, w.Header()["Www-Authenticate"], w.returnedError):
+	case w.notes.Refused, w.credentials.onlyAsks(status, w.Header()["Www-Authenticate"], w.returnedError):
 		w.hold.Settle(uncountedStatus, engine.Now())
 	case w.request.Context().Err() != nil:
 		w.hold.SettleAbandoned(status, engine.Now())

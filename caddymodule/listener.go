@@ -85,7 +85,7 @@ func (l *Listener) Provision(ctx caddy.Context) error {
 		g := &guard{beforeSites: true}
 		g.use(ctx, attached)
 		if len(l.guards) > 0 {
-			l.guards[len(l.guards)-1].following = g
+			l.guards[len(l.guards)-1].following, l.guards[len(l.guards)-1].hasNeighbour = g, true
 		}
 		l.guards = append(l.guards, g)
 	}

@@ -68,15 +68,12 @@ func (h *LoadShed) admit(w http.ResponseWriter, gate *engine.Gate, f *flight) (a
 	if alarmed && isTooEarly(r, gate) {
 		return true, h.refuse(w, r, &respond.TooEarly)
 	}
-	event := requestEvent(r)
-	event.Clock = engine.Now
+	var event engine.Event
+	notes := notedEvent(r, &event, alarmed, true)
 	f.place.Client, f.place.Outer, f.place.Uploading = f, outerPlace(w), firstbyte.HasBody(r)
 	f.place.SetRoute(r.Method, r.Host, r.URL.Path, r.URL.RawQuery)
 	if alarmed {
 		f.place.NoteHealthCheck(r.Method, r.URL.Path, r.UserAgent())
-	}
-	if alarmed || h.challenges {
-		expectPass(r, &event)
 	}
 	var buffer [engine.UsualDecisions]engine.Decision
 	decisions, left := gate.Admit(&event, &f.place, buffer[:])
@@ -87,7 +84,7 @@ func (h *LoadShed) admit(w http.ResponseWriter, gate *engine.Gate, f *flight) (a
 		return true, caddyhttp.Error(statusClientLeft, context.Canceled)
 	}
 	if alarmed {
-		notePass(r, &event, decisions)
+		notePass(r, notes, &event, decisions)
 	}
 	if refusal := decisions.Refusal(); refusal != nil {
 		return true, h.turnAway(w, r, &event, refusal)

@@ -1,7 +1,6 @@
 package caddymodule
 
 import (
-	"fmt"
 	"iter"
 	"net/http"
 	"strings"
@@ -9,6 +8,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/bodyfield"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/urlpath"
@@ -16,14 +16,25 @@ import (
 
 // requestEvent describes a request to the engine without allocating.
 func requestEvent(r *http.Request) engine.Event {
-	var client string
-	switch value := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(type) {
-	case string:
-		client = value
-	case fmt.Stringer: // another module may have set the variable
-		client = value.String()
+	client, _ := describe.Client(r, false)
+	return engine.Event{Client: client, Time: engine.Now(), Attributes: requestAttributes{r}}
+}
+
+// notedEvent is [requestEvent] with what the request's earlier gates have found. The notes are nil unless it
+// has some or keepNotes is set. Only what counts needs the time now, so the rest get an earlier gate's.
+func notedEvent(r *http.Request, event *engine.Event, keepNotes, counts bool) (notes *describe.Notes) {
+	event.Client, notes = describe.Client(r, keepNotes)
+	event.Attributes, event.Clock = requestAttributes{r}, engine.Now
+	if notes != nil {
+		event.Time, event.PassCounted, event.NotBanned = notes.Time, notes.PassCounted, notes.NotBanned
 	}
-	return engine.Event{Client: engine.ParseAddress(client), Time: engine.Now(), Attributes: requestAttributes{r}}
+	if counts || event.Time == 0 {
+		event.Time = engine.Now()
+	}
+	if notes != nil {
+		notes.Time = event.Time
+	}
+	return notes
 }
 
 // isTooEarly reports a 0-RTT request, whose address is not yet verified, at a

@@ -20,6 +20,7 @@ type passage struct {
 	// errand is set for a request that a challenge has let by without a pass.
 	errand engine.Errand
 	// These are left for when the answer is known.
+	notes  *describe.Notes
 	hold   *engine.Hold
 	quota  respond.QuotaFields
 	charge *describe.Charge
@@ -30,7 +31,6 @@ func (p *passage) keepsNothing() bool { return p.hold == nil && p.quota == nil &
 
 // ServeHTTP implements [caddyhttp.MiddlewareHandler].
 func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
-	describe.DropForgedMarks(r)
 	var p passage
 	defer func() {
 		if p.finish != nil {
@@ -51,7 +51,7 @@ func (g *guard) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp
 	if p.hold == nil && p.quota == nil {
 		return next.ServeHTTP(w, r)
 	}
-	return serveHolding(w, r, next, p.hold, p.quota, p.charge)
+	return serveHolding(w, r, next, &p)
 }
 
 func (g *guard) before(next caddyhttp.Handler) caddyhttp.Handler {
@@ -60,6 +60,10 @@ func (g *guard) before(next caddyhttp.Handler) caddyhttp.Handler {
 
 // judge returns before the site runs, so that the site's frames reuse the stack that it needed.
 func (g *guard) judge(w http.ResponseWriter, r *http.Request, p *passage) error {
+	var event engine.Event
+	notes := notedEvent(r, &event, g.counts || g.hasNeighbour, g.counts)
+	notes.DropForgedMarks(r)
+	p.notes = notes
 	gate := g.gateFor(r)
 	if gate == nil {
 		return nil
@@ -67,11 +71,6 @@ func (g *guard) judge(w http.ResponseWriter, r *http.Request, p *passage) error 
 	if isTooEarly(r, gate) {
 		p.answered = true
 		return g.refuse(w, r, &respond.TooEarly)
-	}
-	event := requestEvent(r)
-	event.Clock = engine.Now
-	if g.challenges {
-		expectPass(r, &event)
 	}
 	var buffer [engine.UsualDecisions]engine.Decision
 	var decisions engine.Decisions
@@ -85,11 +84,11 @@ func (g *guard) judge(w http.ResponseWriter, r *http.Request, p *passage) error 
 		decisions, p.hold = gate.Decide(&event, buffer[:])
 	}
 	if g.challenges {
-		p.errand = cmp.Or(p.errand, notePass(r, &event, decisions))
+		p.errand = cmp.Or(p.errand, notePass(r, notes, &event, decisions))
 	}
 	if gate.Kind() == engine.KindRateLimit {
-		describe.Quota(r, decisions, gate.Peeks())
-		p.charge = describe.Usage(r, decisions, gate.Peeks())
+		notes.Quota(r, decisions, gate.Peeks())
+		p.charge = notes.Usage(r, decisions, gate.Peeks())
 	}
 	if g.annotates {
 		describe.Locations(r, decisions)

@@ -96,9 +96,7 @@ func (z *Zones) provisionZones(ctx caddy.Context, origin engine.Origin) error {
 	if err := app.prepareHost(ctx); err != nil {
 		return err
 	}
-	if err := widenRoute(ctx, origin); err != nil {
-		return err
-	}
+	app.widenRoute(ctx, origin)
 	z.ctx, z.logger, z.events = ctx, ctx.Logger(), app.events
 	z.inSubrouteWithErrors = len(host.SubroutesWithErrors(ctx)) > 0
 	if len(z.RateLimits) == 0 {

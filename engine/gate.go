@@ -67,7 +67,7 @@ func (g *Gate) current() *Gate { return cmp.Or(g.serving.Load(), g) }
 func (g *Gate) Decide(ev *Event, buffer []Decision) (decisions Decisions, hold *Hold) {
 	g = g.current()
 	decisions = buffer[:0]
-	if g.engine.MayBan() && !g.peeks {
+	if g.engine.MayBan() && !ev.NotBanned && !g.peeks {
 		if decisions = g.refuseBanned(ev, decisions); len(decisions) > 0 {
 			return decisions, nil
 		}

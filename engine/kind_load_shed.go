@@ -124,7 +124,7 @@ type (
 // the client has left meanwhile. The place must be freed whatever the answer.
 func (g *Gate) Admit(ev *Event, place *Place, buffer []Decision) (decisions Decisions, left bool) {
 	g, decisions = g.current(), buffer[:0]
-	if g.engine.MayBan() {
+	if g.engine.MayBan() && !ev.NotBanned {
 		decisions = g.refuseBanned(ev, decisions)
 	}
 	for _, p := range g.policies {

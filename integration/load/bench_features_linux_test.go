@@ -21,9 +21,18 @@ type feature struct {
 	request func(n int) (path, header, body string)
 }
 
-const browserAgent = "User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/141.0.0.0 Safari/537.36\r\n"
+// browserHeaders are those of a click on a link in Chromium.
+var browserHeaders = strings.Join([]string{
+	"User-Agent: Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/141.0.0.0 Safari/537.36",
+	"Accept: text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,*/*;q=0.8",
+	"Accept-Encoding: gzip, deflate, br, zstd", "Accept-Language: en-US,en;q=0.9", "Upgrade-Insecure-Requests: 1",
+	"Sec-Fetch-Dest: document", "Sec-Fetch-Mode: navigate", "Sec-Fetch-Site: same-origin", "Sec-Fetch-User: ?1",
+	"Referer: http://localhost/blog/", "Cookie: _ga=GA1.1.123456789.1700000000; session=0123456789abcdef0123456789abcdef", "",
+}, "\r\n")
 
-func browsing(n int) (path, header, body string) { return "/page/" + strconv.Itoa(n), browserAgent, "" }
+func browsing(n int) (path, header, body string) {
+	return "/blog/2026/article-" + strconv.Itoa(n) + "?utm_source=newsletter&page=2", browserHeaders, ""
+}
 
 func withHeader(format string) func(int) (string, string, string) {
 	return func(n int) (path, header, body string) { return "/", fmt.Sprintf(format, n%50_000) + "\r\n", "" }

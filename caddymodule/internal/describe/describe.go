@@ -20,70 +20,61 @@ import (
 func Served(r *http.Request, decisions engine.Decisions) {
 	for i := range decisions {
 		if d := &decisions[i]; d.Objected() {
-			Objection(r, d)
-			mark(r, d)
+			n := NotesOf(r)
+			n.Objection(r, d)
+			n.mark(r, d)
 		}
 	}
 }
 
 const policyPlaceholder, reasonPlaceholder, retryAfterPlaceholder = "guard.policy", "guard.reason", "guard.retry_after"
 
-// These variables say that a request's placeholders have a provider. Asking the replacer
-// for an unknown placeholder would run all of Caddy's providers, which costs half a microsecond.
-const objectedVar, quotaVar = "guard_objected", "guard_has_quota"
-
 // Objection tells placeholders and the access log of an objection. Of several,
 // the last stands, which is the refusal if there is one.
-func Objection(r *http.Request, d *engine.Decision) {
-	repl := host.Replacer(r)
-	if HasObjection(r) {
-		objectionOf(d).setIn(repl)
-	} else {
-		repl.Map(objectionOf(d).get)
-		caddyhttp.SetVar(r.Context(), objectedVar, true)
+func (n *Notes) Objection(r *http.Request, d *engine.Decision) {
+	n.objection = objectionOf(d)
+	n.provide(r)
+	if showsLocation(d) {
+		shareLocation(host.Replacer(r), d.Location)
 	}
-	setLocationOf(repl, d)
 	Log(r, d)
 }
 
 // HasObjection reports whether a policy has objected to the request so far.
-func HasObjection(r *http.Request) bool { return caddyhttp.GetVar(r.Context(), objectedVar) != nil }
+func (n *Notes) HasObjection() bool { return n.objection.by != "" }
 
 // OfConnection sets the placeholders that a layer4 decision calls for. It adds no
 // provider, since other goroutines may be reading the connection's placeholders.
 func OfConnection(repl *caddy.Replacer, d *engine.Decision) {
 	if d.Objected() {
-		objectionOf(d).setIn(repl)
+		for _, name := range [...]string{policyPlaceholder, reasonPlaceholder, retryAfterPlaceholder} {
+			repl.Set(name, objectionOf(d).get(name))
+		}
 	}
-	setLocationOf(repl, d)
+	if showsLocation(d) {
+		shareLocation(repl, d.Location)
+	}
 }
 
-// objection has the placeholders of one. Few requests have placeholders read, so a request's
-// first values come from a provider, which costs one allocation. Later values are set,
-// because a value that is set wins over a provider.
-type objection struct{ policy, reason, retryAfter string }
+// objection has the values of its placeholders.
+type objection struct {
+	by         string
+	retryAfter int64
+	reason     engine.Reason
+}
 
 func objectionOf(d *engine.Decision) objection {
-	return objection{d.Policy.Name(), d.Reason.String(), RetryAfter(d)}
+	return objection{d.Policy.Name(), secondsToWait(d), d.Reason}
 }
 
-// get is a [caddy.ReplacerFunc].
-func (o objection) get(name string) (value any, known bool) {
+func (o objection) get(name string) string {
 	switch name {
 	case policyPlaceholder:
-		return o.policy, true
+		return o.by
 	case reasonPlaceholder:
-		return o.reason, true
-	case retryAfterPlaceholder:
-		return o.retryAfter, true
+		return o.reason.String()
 	}
-	return nil, false
-}
-
-func (o objection) setIn(repl *caddy.Replacer) {
-	repl.Set(policyPlaceholder, o.policy)
-	repl.Set(reasonPlaceholder, o.reason)
-	repl.Set(retryAfterPlaceholder, o.retryAfter)
+	return formatWait(o.retryAfter)
 }
 
 // Log adds a decision to the request's line in the access log.
@@ -113,11 +104,20 @@ func Log(r *http.Request, d *engine.Decision) {
 }
 
 // RetryAfter is the wait in whole seconds, or "" if waiting would not help.
-func RetryAfter(d *engine.Decision) string {
+func RetryAfter(d *engine.Decision) string { return formatWait(secondsToWait(d)) }
+
+func secondsToWait(d *engine.Decision) int64 {
 	if !d.Reason.IsLimit() && d.Reason != engine.ReasonStoreDown && d.Wait <= 0 {
+		return 0
+	}
+	return max(WholeSeconds(d.Wait), 1)
+}
+
+func formatWait(seconds int64) string {
+	if seconds == 0 {
 		return ""
 	}
-	return strconv.FormatInt(max(WholeSeconds(d.Wait), 1), 10)
+	return strconv.FormatInt(seconds, 10)
 }
 
 // WholeSeconds rounds up, so that a client that waits that long has waited enough.

@@ -10,10 +10,8 @@ import (
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
-func setLocationOf(repl *caddy.Replacer, d *engine.Decision) {
-	if d.Policy.SharesLocation || d.Objected() && d.Policy.Kind() == engine.KindGeoACL {
-		shareLocation(repl, d.Location)
-	}
+func showsLocation(d *engine.Decision) bool {
+	return d.Policy.SharesLocation || d.Objected() && d.Policy.Kind() == engine.KindGeoACL
 }
 
 // Locations sets the placeholders of each geo_acl that has `placeholders`.

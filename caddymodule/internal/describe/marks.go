@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
@@ -15,12 +13,10 @@ const (
 	rateLimitedHeader = "X-Guard-Rate-Limited"
 	geoDeniedHeader   = "X-Guard-Geo-Denied"
 	botDeniedHeader   = "X-Guard-Bot-Denied"
-	// marksVar holds our own values of those headers, to tell them from a client's.
-	marksVar = "guard_marks"
 )
 
 // mark tells the upstream that a policy with `action count` objected.
-func mark(r *http.Request, d *engine.Decision) {
+func (n *Notes) mark(r *http.Request, d *engine.Decision) {
 	if d.Result != engine.Counted {
 		return
 	}
@@ -31,16 +27,14 @@ func mark(r *http.Request, d *engine.Decision) {
 	case engine.KindBotACL:
 		name = botDeniedHeader
 	}
-	marks, ok := caddyhttp.GetVar(r.Context(), marksVar).(map[string]string)
-	if !ok {
-		marks = map[string]string{}
-		caddyhttp.SetVar(r.Context(), marksVar, marks)
+	if n.marks == nil {
+		n.marks = map[string]string{}
 	}
-	if marks[name] != "" {
-		marks[name] += ", "
+	if n.marks[name] != "" {
+		n.marks[name] += ", "
 	}
-	marks[name] += d.Policy.Name()
-	r.Header.Set(name, marks[name])
+	n.marks[name] += d.Policy.Name()
+	r.Header.Set(name, n.marks[name])
 
 	// A proxy removes the headers that Connection names, and the client wrote that.
 	for i, value := range r.Header["Connection"] {
@@ -56,8 +50,18 @@ func DropForgedMarks(r *http.Request) {
 		if _, present := r.Header[name]; !present {
 			continue
 		}
-		if marks, _ := caddyhttp.GetVar(r.Context(), marksVar).(map[string]string); marks[name] == "" {
+		if n := variablesOf(r).notes(false); n == nil || n.marks[name] == "" {
 			delete(r.Header, name)
 		}
+	}
+}
+
+// DropForgedMarks does so once for a request that has notes. They may be nil.
+func (n *Notes) DropForgedMarks(r *http.Request) {
+	if n == nil || !n.unmarked {
+		DropForgedMarks(r)
+	}
+	if n != nil {
+		n.unmarked = true
 	}
 }

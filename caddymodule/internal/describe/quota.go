@@ -3,17 +3,13 @@ package describe
 import (
 	"net/http"
 
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
-	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/engine"
 )
 
 const limitPlaceholder, remainingPlaceholder, resetPlaceholder = "guard.limit", "guard.remaining", "guard.reset"
 
 // Quota describes the limiter that refused, or else the one with the least left.
-func Quota(r *http.Request, decisions engine.Decisions, peeks bool) {
-	repl := host.Replacer(r)
+func (n *Notes) Quota(r *http.Request, decisions engine.Decisions, peeks bool) {
 	shown, unknown := decisions.Refusal(), false
 	for i := range decisions {
 		d := &decisions[i]
@@ -22,56 +18,51 @@ func Quota(r *http.Request, decisions engine.Decisions, peeks bool) {
 			shown = d
 		}
 	}
-	described := caddyhttp.GetVar(r.Context(), quotaVar) != nil
-	var left quotaLeft
 	switch {
 	case shown != nil && shown.Quota.Window != 0:
-		left = quotaLeft{limit: shown.Quota.Limit, remaining: shown.Quota.Remaining, reset: WholeSeconds(shown.Quota.Reset), used: shown.Used}
+		n.quota = quotaLeft{state: counted, limit: shown.Quota.Limit, remaining: shown.Quota.Remaining, reset: WholeSeconds(shown.Quota.Reset), used: shown.Used}
 		if decisions.Refusal() == nil {
-			left.cost = shown.Cost
+			n.quota.cost = shown.Cost
 		}
-	case described && !peeks:
-		return // a limiter without a rate must not hide an earlier one's
+	case n.quota.state != undescribed && !peeks:
+		// A limiter without a rate must not hide an earlier one's.
 	case unknown:
-		left.word = "unknown"
+		n.quota = quotaLeft{state: unjudged}
 	default:
-		left.word = "unlimited"
+		n.quota = quotaLeft{state: unlimited}
 	}
-	if !described {
-		repl.Map(left.get)
-		caddyhttp.SetVar(r.Context(), quotaVar, true)
-		return
-	}
-	names := []string{limitPlaceholder, remainingPlaceholder, resetPlaceholder, usedPlaceholder, costPlaceholder}
-	if chargeOf(r) != nil {
-		names = names[:3]
-	}
-	for _, name := range names {
-		value, _ := left.get(name)
-		repl.Set(name, value)
-	}
+	n.provide(r)
 }
 
-// quotaLeft has the placeholders of a quota, which are offered as those of an [objection] are.
+// quotaLeft has the values of a quota's placeholders.
 type quotaLeft struct {
+	state                               quotaState
 	limit, remaining, reset, used, cost int64
-	// word stands for the limit and the remainder where there is no number.
-	word string
 }
 
-// get is a [caddy.ReplacerFunc].
-func (q quotaLeft) get(name string) (value any, known bool) {
+type quotaState uint8
+
+const (
+	undescribed quotaState = iota
+	counted
+	unjudged
+	unlimited
+)
+
+func (q *quotaLeft) get(name string) (value any, known bool) {
 	switch {
+	case q.state == undescribed:
+		return nil, false
 	case name == resetPlaceholder:
 		return q.reset, true
 	case name == usedPlaceholder:
 		return q.used, true
 	case name == costPlaceholder:
 		return q.cost, true
-	case name != limitPlaceholder && name != remainingPlaceholder:
-		return nil, false
-	case q.word != "":
-		return q.word, true
+	case q.state == unjudged:
+		return "unknown", true
+	case q.state == unlimited:
+		return "unlimited", true
 	case name == limitPlaceholder:
 		return q.limit, true
 	}

@@ -12,20 +12,26 @@ import (
 
 const usedPlaceholder, costPlaceholder = "guard.used", "guard.cost"
 
-// chargeVar holds the request's [Charge], once a limiter that bills has judged it.
-const chargeVar = "guard_charge"
-
 // A Charge is the decision that {guard.used} and {guard.cost} describe, where it is more than a count.
 // Of several limiters that is one whose cost comes from the answer, or else one on a calendar.
 type Charge struct {
 	decision engine.Decision
+	// cost and used are the decision's, as settling has left them.
+	cost, used int64
 	// replaced is set once a later directive has the request's charge.
 	replaced bool
 }
 
+func (c *Charge) get(name string) int64 {
+	if name == costPlaceholder {
+		return c.cost
+	}
+	return c.used
+}
+
 // Usage tells placeholders and the access log what a directive has charged, and the
-// key's label. It returns nil unless the directive has the request's [Charge].
-func Usage(r *http.Request, decisions engine.Decisions, peeks bool) *Charge {
+// key's label. It returns nil unless the directive has the request's [Charge]. It follows [Notes.Quota].
+func (n *Notes) Usage(r *http.Request, decisions engine.Decisions, peeks bool) *Charge {
 	var shown *engine.Decision
 	var label string
 	for i := range decisions {
@@ -43,23 +49,17 @@ func Usage(r *http.Request, decisions engine.Decisions, peeks bool) *Charge {
 	if shown == nil {
 		return nil
 	}
-	if earlier := chargeOf(r); earlier != nil && (peeks || earlier.decision.Charging > shown.Charging) {
+	if earlier := n.charge; earlier != nil && (peeks || earlier.decision.Charging > shown.Charging) {
 		return nil
 	} else if earlier != nil {
 		earlier.replaced = true
 	}
-	charge := &Charge{decision: *shown}
+	n.charge = &Charge{decision: *shown}
 	if decisions.Refusal() != nil {
-		charge.decision.Cost = 0
+		n.charge.decision.Cost = 0
 	}
-	caddyhttp.SetVar(r.Context(), chargeVar, charge)
-	charge.Settle(r, nil)
-	return charge
-}
-
-func chargeOf(r *http.Request) *Charge {
-	charge, _ := caddyhttp.GetVar(r.Context(), chargeVar).(*Charge)
-	return charge
+	n.charge.Settle(r, nil)
+	return n.charge
 }
 
 // Settle shows the charge as the hold has it now. Both may be nil.
@@ -67,12 +67,9 @@ func (c *Charge) Settle(r *http.Request, hold *engine.Hold) {
 	if c == nil || c.replaced {
 		return
 	}
-	cost, used := hold.Settled(&c.decision)
-	repl := host.Replacer(r)
-	repl.Set(costPlaceholder, cost)
-	repl.Set(usedPlaceholder, used)
+	c.cost, c.used = hold.Settled(&c.decision)
 	if c.decision.Charging >= engine.OnCalendar {
-		addToLog(r, zap.String("guard_quota", c.decision.Policy.Name()), zap.Int64("guard_cost", cost), zap.Int64("guard_used", used))
+		addToLog(r, zap.String("guard_quota", c.decision.Policy.Name()), zap.Int64("guard_cost", c.cost), zap.Int64("guard_used", c.used))
 	}
 }
 

@@ -14,7 +14,7 @@ import (
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"go.uber.org/zap"
 
-	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond"
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/engine"
 	"github.com/caddyguard/caddy-guard/internal/throttle"
 )
@@ -82,7 +82,7 @@ func (h *Handler) Serve(w http.ResponseWriter, r *http.Request, next func(http.R
 }
 
 func (h *Handler) count(r *http.Request) {
-	if respond.WasRefused(r) {
+	if describe.WasRefused(r) {
 		if connection := directPeer(r); connection.IsValid() {
 			h.pacer.Refused(engine.Now(), connection.Addr())
 		}
@@ -95,13 +95,13 @@ func (h *Handler) serveFlooder(w http.ResponseWriter, r *http.Request, connectio
 	recorder := caddyhttp.NewResponseRecorder(w, new(bytes.Buffer), func(status int, header http.Header) bool {
 		// An error route may have put a page of the site in the refusal's place.
 		length, _ := strconv.Atoi(header.Get("Content-Length"))
-		kept = respond.WasRefused(r) && status >= http.StatusBadRequest && length <= largestKept
+		kept = describe.WasRefused(r) && status >= http.StatusBadRequest && length <= largestKept
 		streamed = !kept
 		return kept
 	})
 	defer func() {
 		// Waiting after an answer has gone would delay the connection's next request, which may be allowed.
-		if respond.WasRefused(r) && !streamed {
+		if describe.WasRefused(r) && !streamed {
 			h.wait(w, r, connection)
 		}
 		if kept {

@@ -82,8 +82,9 @@ func (ps Patterns) appendChoices(choices []int, r *http.Request, reading string)
 
 // first returns len(ps) if no pattern matches.
 func (ps Patterns) first(r *http.Request, reading string) int {
-	for i, p := range ps {
-		if p.matches(r, reading) {
+	initial := initialOf(reading)
+	for i := range ps {
+		if p := &ps[i]; !p.rulesOut(initial) && p.matches(r, reading) {
 			return i
 		}
 	}
@@ -91,8 +92,9 @@ func (ps Patterns) first(r *http.Request, reading string) int {
 }
 
 func (ps Patterns) firstForAlias(r *http.Request, alias urlpath.Alias) int {
-	for i, p := range ps {
-		if p.matchesAlias(r, alias) {
+	initial := initialOf(alias.Path)
+	for i := range ps {
+		if p := &ps[i]; !p.rulesOut(initial) && p.matchesAlias(r, alias) {
 			return i
 		}
 	}

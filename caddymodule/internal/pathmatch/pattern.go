@@ -20,6 +20,8 @@ type pattern struct {
 	form form
 	// text is in lower case, and lacks the stars that form stands for.
 	text string
+	// initial is the character after the first slash of all that matches, or zero. It rules out most paths at once.
+	initial byte
 }
 
 type form uint8
@@ -38,9 +40,26 @@ const (
 
 func parse(text string) pattern {
 	if strings.Contains(text, "{") {
-		return pattern{variable, text}
+		return pattern{form: variable, text: text}
 	}
-	return parseConstant(text)
+	p := parseConstant(text)
+	if start := p.literalStart(); p.form != suffix && p.form != substring && len(start) > 1 && start[0] == '/' {
+		p.initial = initialOf(start)
+	}
+	return p
+}
+
+// initialOf is zero where only a closer look can tell, since some other characters fold into ASCII.
+func initialOf(path string) byte {
+	if len(path) < 2 || path[0] >= utf8.RuneSelf || path[1] >= utf8.RuneSelf {
+		return 0
+	}
+	const lowerCase = 0x20
+	return path[1] | lowerCase
+}
+
+func (p pattern) rulesOut(initial byte) bool {
+	return p.initial != initial && p.initial != 0 && initial != 0
 }
 
 func parseConstant(text string) pattern {
@@ -48,17 +67,17 @@ func parseConstant(text string) pattern {
 	stars, starts, ends := strings.Count(text, "*"), strings.HasPrefix(text, "*"), strings.HasSuffix(text, "*")
 	switch {
 	case strings.Contains(text, "%"):
-		return pattern{escaped, text}
+		return pattern{form: escaped, text: text}
 	case stars == 2 && starts && ends:
-		return pattern{substring, text[1 : len(text)-1]}
+		return pattern{form: substring, text: text[1 : len(text)-1]}
 	case stars == 1 && starts:
-		return pattern{suffix, text[1:]}
+		return pattern{form: suffix, text: text[1:]}
 	case stars == 1 && ends:
-		return pattern{prefix, text[:len(text)-1]}
+		return pattern{form: prefix, text: text[:len(text)-1]}
 	case strings.ContainsAny(text, `*?[\`):
-		return pattern{glob, text}
+		return pattern{form: glob, text: text}
 	}
-	return pattern{exact, text}
+	return pattern{form: exact, text: text}
 }
 
 // matches reports whether the pattern matches one reading of the request's path.
@@ -101,14 +120,14 @@ func (p pattern) matchesAlias(r *http.Request, alias urlpath.Alias) bool {
 	stem, slashed := strings.CutSuffix(p.text, "/")
 	switch p.form {
 	case prefix:
-		return p.matches(r, alias.Path) || slashed && pattern{exact, stem}.matches(r, alias.Path)
+		return p.matches(r, alias.Path) || slashed && pattern{form: exact, text: stem}.matches(r, alias.Path)
 	case substring:
-		return p.matches(r, alias.Path) || slashed && pattern{suffix, stem}.matches(r, alias.Path)
+		return p.matches(r, alias.Path) || slashed && pattern{form: suffix, text: stem}.matches(r, alias.Path)
 	case suffix, exact:
-		return p.form == suffix && p.text == "" || slashed && pattern{p.form, stem}.matches(r, alias.Path)
+		return p.form == suffix && p.text == "" || slashed && pattern{form: p.form, text: stem}.matches(r, alias.Path)
 	case glob:
 		stem, slashed = strings.CutSuffix(strings.TrimRight(p.text, "*"), "/")
-		return slashed && pattern{glob, stem}.matches(r, alias.Path)
+		return slashed && pattern{form: glob, text: stem}.matches(r, alias.Path)
 	case escaped:
 		return p.matchesEscaped(r, alias.String())
 	}

@@ -40,6 +40,8 @@ type Answer struct {
 	explanation explanation
 	// drop ends the request with no response.
 	drop bool
+	// notes are the request's, if they are at hand.
+	notes *describe.Notes
 }
 
 // errorRoutes is zero for an answer that no error route may shape.
@@ -62,13 +64,14 @@ var TooEarly = Answer{
 // To turns a refusal into its answer, and tells placeholders and the access log of it.
 // Nothing else has a case for each action.
 func To(r *http.Request, d *engine.Decision) Answer {
-	describe.Objection(r, d)
+	notes := describe.NotesOf(r)
+	notes.Objection(r, d)
 	refusal := d.Refusal()
 	if refusal.Action == engine.ActionDrop {
 		return Answer{drop: true, status: refusal.Status, message: refusal.Message}
 	}
 	a := Answer{
-		status: refusal.Status, header: refusal.Header, retryAfter: describe.RetryAfter(d),
+		notes: notes, status: refusal.Status, header: refusal.Header, retryAfter: describe.RetryAfter(d),
 		body: refusal.Body, template: refusal.Configured,
 		message: refusal.Message, grpcStatus: grpcStatusOf(d.Reason),
 	}
@@ -88,15 +91,13 @@ func (a *Answer) AsZone(inSubrouteWithErrors bool) {
 	}
 }
 
-// refusedVar is set on a request that gets an answer of ours.
-const refusedVar = "guard_refused"
-
-// WasRefused tells the limiters that a request has passed that its status is not the site's.
-func WasRefused(r *http.Request) bool { return caddyhttp.GetVar(r.Context(), refusedVar) != nil }
-
 // Send writes the answer, or returns it as an error for error routes to shape.
 func (a *Answer) Send(w http.ResponseWriter, r *http.Request) error {
-	caddyhttp.SetVar(r.Context(), refusedVar, true)
+	notes := a.notes
+	if notes == nil {
+		notes = describe.NotesOf(r)
+	}
+	notes.Refused = true
 	if a.drop {
 		Abort(r)
 	}

@@ -7,8 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
-
+	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/host"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/resend"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond/pages"
@@ -68,8 +67,8 @@ func field(r *http.Request, name string) string {
 func showsPage(r *http.Request) bool { return engine.ShowsPage(headerAttributes{r}) }
 
 func clientOf(r *http.Request) netip.Addr {
-	client, _ := caddyhttp.GetVar(r.Context(), caddyhttp.ClientIPVarKey).(string)
-	return engine.ParseAddress(client)
+	client, _ := describe.Client(r, false)
+	return client
 }
 
 func (a *Answer) writeRefusalPage(w http.ResponseWriter, r *http.Request, siteWriters []host.HeaderWriter) {

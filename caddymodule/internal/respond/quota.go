@@ -1,9 +1,9 @@
 package respond
 
 import (
-	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/describe"
 	"github.com/caddyguard/caddy-guard/engine"
@@ -38,10 +38,8 @@ func (q QuotaFields) AddTo(header http.Header) {
 	for i := range q {
 		switch d := &q[i]; {
 		case d.Headers == engine.HeadersIETF:
-			// Names hold no character that a structured-field string must escape.
-			name := d.Policy.Name()
-			header.Add("Ratelimit-Policy", fmt.Sprintf(`"%s";q=%d;w=%d`, name, d.Quota.Limit, describe.WholeSeconds(d.WindowLength())))
-			header.Add("Ratelimit", fmt.Sprintf(`"%s";r=%d;t=%d`, name, d.Quota.Remaining, describe.WholeSeconds(d.Quota.Reset)))
+			addField(header, "Ratelimit-Policy", d.Policy.Name(), ";q=", d.Quota.Limit, ";w=", d.WindowLength())
+			addField(header, "Ratelimit", d.Policy.Name(), ";r=", d.Quota.Remaining, ";t=", d.Quota.Reset)
 		case legacy == nil || d == refusal || legacy != refusal && d.Quota.Remaining < legacy.Quota.Remaining:
 			legacy = d
 		}
@@ -61,4 +59,13 @@ func (q QuotaFields) AddTo(header http.Header) {
 			header[field.name] = []string{strconv.FormatInt(field.value, 10)}
 		}
 	}
+}
+
+// addField writes an item with its two parameters. Names hold no character that a structured-field string must escape.
+func addField(header http.Header, field, name, countKey string, count int64, timeKey string, span time.Duration) {
+	item := append(make([]byte, 0, 128), '"')
+	item = append(append(item, name...), '"')
+	item = strconv.AppendInt(append(item, countKey...), count, 10)
+	item = strconv.AppendInt(append(item, timeKey...), describe.WholeSeconds(span), 10)
+	header[field] = append(header[field], string(item))
 }

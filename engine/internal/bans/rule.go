@@ -1,7 +1,6 @@
 package bans
 
 import (
-	"cmp"
 	"log/slog"
 	"net/netip"
 	"sync/atomic"
@@ -16,8 +15,12 @@ import (
 // linesPerSecond caps the log lines and the events of one limiter's bans.
 const linesPerSecond = 10
 
-// requestParts are what a ban keeps of the event that earned it.
-var requestParts = [...]key.Attribute{{Kind: key.AttributeHost}, {Kind: key.AttributeSNI}, {Kind: key.AttributePath}}
+// These are what a ban keeps of the event that earned it.
+var (
+	requestHost = &key.Attribute{Kind: key.AttributeHost}
+	serverName  = &key.Attribute{Kind: key.AttributeSNI}
+	requestPath = &key.Attribute{Kind: key.AttributePath}
+)
 
 // Rule is the option `ban` of one limiter. [Rules.Add] completes it.
 type Rule struct {
@@ -118,16 +121,36 @@ func (r *Rule) Holding(now int64, client netip.Addr, bucket limit.Key) (standing
 	return standing
 }
 
-// OffenceOf describes the ban that an event would earn by going over the charge's rate.
-func (r *Rule) OffenceOf(client netip.Addr, from key.Attributes, charge *limit.Charge, doubtful bool) *Offence {
-	k, bits := r.banned(client, charge.Key)
-	var parts [len(requestParts)]string
-	for i := range parts {
-		parts[i], _ = key.Read(from, &requestParts[i]) // what is unknown stays empty
+// Suspect is what is kept of an event in case it earns a ban, which few do.
+type Suspect struct {
+	client     netip.Addr
+	bucket     limit.Key
+	host, path string
+	// FirstHalf is that of an [Offence].
+	FirstHalf               bool
+	shadow, doubtful, known bool
+}
+
+// SuspectOf reads the event now, before a handler can rewrite it.
+func SuspectOf(client netip.Addr, from key.Attributes, charge *limit.Charge, doubtful bool) Suspect {
+	// What is unknown stays empty.
+	host, _ := key.Read(from, requestHost)
+	if host == "" {
+		host, _ = key.Read(from, serverName)
 	}
-	return &Offence{Ban: Ban{
-		Scope: Scope{Policy: r.Policy, Bits: bits, Everywhere: r.Everywhere, Shadow: charge.Shadow, Doubtful: doubtful},
-		Key:   k, Bucket: charge.Key, Client: client, Host: cmp.Or(parts[0], parts[1]), Path: parts[2],
+	path, _ := key.Read(from, requestPath)
+	return Suspect{client: client, bucket: charge.Key, host: host, path: path, shadow: charge.Shadow, doubtful: doubtful, known: true}
+}
+
+// IsKnown is false for the zero value, which stands for an event that can earn no ban.
+func (s *Suspect) IsKnown() bool { return s.known }
+
+// OffenceOf describes the ban that a suspect would earn.
+func (r *Rule) OffenceOf(s *Suspect) *Offence {
+	k, bits := r.banned(s.client, s.bucket)
+	return &Offence{FirstHalf: s.FirstHalf, Ban: Ban{
+		Scope: Scope{Policy: r.Policy, Bits: bits, Everywhere: r.Everywhere, Shadow: s.shadow, Doubtful: s.doubtful},
+		Key:   k, Bucket: s.bucket, Client: s.client, Host: s.host, Path: s.path,
 	}}
 }
 

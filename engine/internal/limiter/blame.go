@@ -166,22 +166,22 @@ func (l *Limiter) forgivesMissing(ev *verdict.Event) bool {
 	return slices.Contains(syncMethods, method)
 }
 
-// offence describes the ban that the event would earn, or is nil if it can earn none.
-func (l *Limiter) offence(ev *verdict.Event, s *step, charge *limit.Charge) *bans.Offence {
-	if l.bans == nil || s.blameless || charge.Quota.Window == 0 {
-		return nil
+// suspect is the zero value for an event that can earn no ban.
+func (l *Limiter) suspect(ev *verdict.Event, s *step, charge *limit.Charge) (suspect bans.Suspect) {
+	if l.bans != nil && !s.blameless && charge.Quota.Window != 0 {
+		suspect = bans.SuspectOf(ev.Client, ev.Attributes, charge, s.signs.Has(browser.Induced))
+		suspect.FirstHalf = s.firstHalf
 	}
-	offence := l.bans.OffenceOf(ev.Client, ev.Attributes, charge, s.signs.Has(browser.Induced))
-	offence.FirstHalf = s.firstHalf
-	return offence
+	return suspect
 }
 
-// offend bans the client of a charge that was trapped or over its rate, and puts
-// the wait in the decision. With a nil offence it does nothing.
-func (l *Limiter) offend(now int64, offence *bans.Offence, charge *limit.Charge, d *verdict.Decision) {
-	if offence == nil {
+// offend bans the suspect of a charge that was trapped or over its rate, if
+// there is one, and puts the wait in the decision.
+func (l *Limiter) offend(now int64, suspect bans.Suspect, charge *limit.Charge, d *verdict.Decision) {
+	if !suspect.IsKnown() {
 		return
 	}
+	offence := l.bans.OffenceOf(&suspect)
 	offence.Charge, offence.At, offence.Ban.Reason = *charge, now, "trap"
 	if !l.Ban.Trap || charge.Quota.Events > 0 {
 		offence.Ban.Reason, offence.Ban.Rate = verdict.ReasonRateLimit.String(), RateOf(charge.Quota).String()

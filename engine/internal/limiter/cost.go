@@ -101,7 +101,7 @@ type meteredCharge struct {
 	limit.Charge
 	limiter *Limiter
 	source  *cost.Source
-	offence *bans.Offence
+	suspect bans.Suspect
 	// reserved is what was spent on admission, and estimate the option, or zero.
 	reserved, estimate int64
 	// open is false once it is settled, or its status has made it free.
@@ -228,7 +228,7 @@ func (m *meteredCharge) correct(ev *verdict.Event, actual int64) (excess limit.C
 	excess = limit.Correct(ev.Time, &m.Charge, actual)
 	m.Cost, m.corrected = actual, true
 	if excess.Spent {
-		m.limiter.reportLate(ev, m.offence, &excess)
+		m.limiter.reportLate(ev, m.suspect, &excess)
 	}
 	return excess
 }

@@ -49,8 +49,8 @@ type heldCharge struct {
 	spentLate bool
 	// forgivesMissing means that the statuses 404 and 410 do not count for this event.
 	forgivesMissing bool
-	// offence is the ban that the event could earn once its status is known.
-	offence *bans.Offence
+	// suspect is set if the event could earn a ban once its status is known.
+	suspect bans.Suspect
 	reservation
 	reservedAt int64
 	// value is that of the option `distinct`.
@@ -76,13 +76,13 @@ func (t taking) keep(hold *Hold, s *step, reserved *reservation) *Hold {
 	}
 	if metered {
 		hold.metered = append(hold.metered, meteredCharge{
-			Charge: *charge, limiter: l, source: source, offence: l.offence(t.ev, s, charge), open: true,
+			Charge: *charge, limiter: l, source: source, suspect: l.suspect(t.ev, s, charge), open: true,
 			reserved: charge.Cost, estimate: cmp.Or(t.group.Price.estimate, l.Price.estimate),
 		})
 	}
 	held := heldCharge{Charge: *charge, policy: l.Policy.Name(), awaiting: l, onlyCounts: l.Policy.MarksRequests()}
 	if awaits {
-		held.offence, held.value, held.forgivesMissing = l.offence(t.ev, s, charge), s.value, l.forgivesMissing(t.ev)
+		held.suspect, held.value, held.forgivesMissing = l.suspect(t.ev, s, charge), s.value, l.forgivesMissing(t.ev)
 		held.reservation, held.reservedAt, *reserved = *reserved, t.ev.Time, reservation{}
 	} else {
 		held.keepOnlySlot()
@@ -94,7 +94,7 @@ func (t taking) keep(hold *Hold, s *step, reserved *reservation) *Hold {
 }
 
 func (c *heldCharge) keepOnlySlot() {
-	c.Limiter, c.awaiting, c.offence, c.reservation = c.awaiting.slotsOnly, nil, nil, reservation{}
+	c.Limiter, c.awaiting, c.suspect, c.reservation = c.awaiting.slotsOnly, nil, bans.Suspect{}, reservation{}
 }
 
 // contain is deferred wherever a limiter works on an event that its gate has let go of.
@@ -175,8 +175,8 @@ func (c *heldCharge) settle(ev *verdict.Event, status int, refund bool) {
 		c.refunded = true
 	}
 	c.outcome.Settle(ev.Time, c.refunded)
-	if c.refunded && c.offence != nil {
-		l.bans.Excuse(ev.Time, c.reservedAt, &c.offence.Ban)
+	if c.refunded && c.suspect.IsKnown() {
+		l.bans.Excuse(ev.Time, c.reservedAt, &l.bans.OffenceOf(&c.suspect).Ban)
 	}
 }
 
@@ -190,7 +190,7 @@ func (c *heldCharge) spendLate(ev *verdict.Event) {
 		}
 	}
 	spent := limit.Spend(ev.Time, &c.Charge)
-	l.reportLate(ev, c.offence, &spent)
+	l.reportLate(ev, c.suspect, &spent)
 	if spent.Spent {
 		c.Remaining, c.Excess, c.Reset, c.spentLate = spent.Remaining, spent.Excess, spent.Reset, true
 	}
@@ -198,11 +198,11 @@ func (c *heldCharge) spendLate(ev *verdict.Event) {
 
 // reportLate is for a charge that was spent after its event was served. The decision
 // has been recorded, so only a ban, a crossing or a full table is news.
-func (l *Limiter) reportLate(ev *verdict.Event, offence *bans.Offence, spent *limit.Charge) {
+func (l *Limiter) reportLate(ev *verdict.Event, suspect bans.Suspect, spent *limit.Charge) {
 	d := verdict.Decision{Policy: l.Policy, Bucket: spent.Key, Keyed: true}
 	l.conclude(spent, &d)
 	if spent.Verdict == limit.OverRate {
-		l.offend(ev.Time, offence, spent, &d)
+		l.offend(ev.Time, suspect, spent, &d)
 	}
 	l.report(ev, spent, &d)
 }

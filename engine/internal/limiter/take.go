@@ -181,7 +181,7 @@ func (g *Group) take(
 		d.Policy, s.limiter, s.charge = l.Policy, l, -1
 		next := l.prepare(ev, terms, g.Price.upFront(), early, s, d, charge)
 		if next == trapped {
-			l.offend(ev.Time, l.offence(ev, s, charge), charge, d)
+			l.offend(ev.Time, l.suspect(ev, s, charge), charge, d)
 		}
 		switch {
 		// Early on, a quota that looks spent may be only reserved.
@@ -314,7 +314,7 @@ func (l *Limiter) decide(ev *verdict.Event, s *step, charge *limit.Charge, d *ve
 		l.afterChallenge(ev, s, charge, d)
 	}
 	if charge.Verdict == limit.OverRate && l.bans != nil {
-		l.offend(ev.Time, l.offence(ev, s, charge), charge, d)
+		l.offend(ev.Time, l.suspect(ev, s, charge), charge, d)
 	}
 	if charge.Verdict != limit.Within || charge.Crossed || charge.Full || charge.StoreFull {
 		l.report(ev, charge, d)

@@ -56,6 +56,8 @@ type Event struct {
 	// PassCounted means that a gate has drawn on the rate of the request's pass.
 	// A transport carries it to the request's next gate.
 	PassCounted bool
+	// NotBanned means that Client has just been found under no ban that holds everywhere.
+	NotBanned bool
 }
 
 // Errors that [Event.Attributes] may return. Any other error is an internal fault.
