@@ -3,6 +3,7 @@
 package history
 
 import (
+	"slices"
 	"sync"
 	"time"
 )
@@ -28,44 +29,46 @@ func Sum(all []Counts) (sum Counts) {
 	return sum
 }
 
-// History takes no memory to speak of until there is something to remember.
+// History takes memory only for the periods in which something happened.
 // The zero value is ready, and safe for concurrent use.
 type History struct {
-	mu     sync.Mutex
-	totals Counts
-	rings  *rings
+	mu               sync.Mutex
+	totals           Counts
+	seconds, minutes series
 }
 
-type rings struct{ seconds, minutes ring }
-
-// ring holds the counts of the periods up to and including latest.
-type ring struct {
+// series holds the counts of the periods up to and including latest, oldest first.
+type series struct {
 	latest int64
-	slots  [Slots]slot
+	slots  []slot
 }
 
-// slot is half the size of [Counts], since no minute has four billion events.
-type slot [len(Counts{})]uint32
+type slot struct {
+	period int64
+	// counts is half the size of [Counts], since no minute has four billion events.
+	counts [len(Counts{})]uint32
+}
 
-func (r *ring) advance(period int64) {
-	for p := max(r.latest, period-Slots) + 1; p <= period; p++ {
-		r.slots[p%Slots] = slot{}
+func (s *series) advance(period int64) {
+	s.latest = max(s.latest, period)
+	s.slots = slices.DeleteFunc(s.slots, func(old slot) bool { return old.period <= s.latest-Slots })
+}
+
+func (s *series) add(period int64, counts Counts) {
+	s.advance(period)
+	if len(s.slots) == 0 || s.slots[len(s.slots)-1].period != s.latest {
+		s.slots = append(s.slots, slot{period: s.latest})
 	}
-	r.latest = max(r.latest, period)
-}
-
-func (r *ring) add(period int64, counts Counts) {
-	r.advance(period)
 	for i, count := range counts {
-		r.slots[r.latest%Slots][i] += uint32(count)
+		s.slots[len(s.slots)-1].counts[i] += uint32(count)
 	}
 }
 
-func (r *ring) oldestFirst(period int64) (out [Slots]Counts) {
-	r.advance(period)
-	for i := range out {
-		for kind, count := range r.slots[(r.latest+1+int64(i))%Slots] {
-			out[i][kind] = uint64(count)
+func (s *series) oldestFirst(period int64) (out [Slots]Counts) {
+	s.advance(period)
+	for _, slot := range s.slots {
+		for kind, count := range slot.counts {
+			out[Slots-1-(s.latest-slot.period)][kind] = uint64(count)
 		}
 	}
 	return out
@@ -85,11 +88,8 @@ func (h *History) Sample(now int64, readTotals func() Counts) {
 		gained[i] = totals[i] - h.totals[i]
 	}
 	h.totals = totals
-	if h.rings == nil {
-		h.rings = new(rings)
-	}
-	h.rings.seconds.add(now/int64(time.Second), gained)
-	h.rings.minutes.add(now/int64(time.Minute), gained)
+	h.seconds.add(now/int64(time.Second), gained)
+	h.minutes.add(now/int64(time.Minute), gained)
 }
 
 // Recent returns the last seconds and minutes, oldest first. The last of each
@@ -97,8 +97,5 @@ func (h *History) Sample(now int64, readTotals func() Counts) {
 func (h *History) Recent(now int64) (seconds, minutes [Slots]Counts) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.rings == nil {
-		return seconds, minutes
-	}
-	return h.rings.seconds.oldestFirst(now / int64(time.Second)), h.rings.minutes.oldestFirst(now / int64(time.Minute))
+	return h.seconds.oldestFirst(now / int64(time.Second)), h.minutes.oldestFirst(now / int64(time.Minute))
 }

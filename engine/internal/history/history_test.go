@@ -35,7 +35,7 @@ func TestRecentAgreesWithAListOfEveryEvent(t *testing.T) {
 func TestAnIdleHistoryKeepsNoRings(t *testing.T) {
 	var h History
 	h.Sample(1, func() Counts { return Counts{} })
-	if h.Recent(2); h.rings != nil {
-		t.Error("rings were made with nothing to remember")
+	if h.Recent(2); h.seconds.slots != nil || h.minutes.slots != nil {
+		t.Error("slots were made with nothing to remember")
 	}
 }

@@ -63,8 +63,7 @@ type Survey struct {
 type tally struct {
 	all counts
 	// peers are the first of the period, which stand for the rest.
-	peers [keptPeers]peer
-	held  int
+	peers []peer
 }
 
 type counts struct{ requests, forwarded, private uint64 }
@@ -131,17 +130,16 @@ func (c *counts) add(route Route, private bool, weight uint64) {
 
 func (t *tally) peer(address netip.Addr) *peer {
 	network := networkOf(address)
-	for i := range t.held {
+	for i := range t.peers {
 		if t.peers[i].network == network {
 			return &t.peers[i]
 		}
 	}
-	if t.held == keptPeers {
+	if len(t.peers) == keptPeers {
 		return nil
 	}
-	t.peers[t.held] = peer{network: network, address: address}
-	t.held++
-	return &t.peers[t.held-1]
+	t.peers = append(t.peers, peer{network: network, address: address})
+	return &t.peers[len(t.peers)-1]
 }
 
 // Finding judges this period, or the last until this one has enough requests.
@@ -160,7 +158,7 @@ func (s *Survey) Finding(now int64) Finding {
 	}
 	finding := s.tally.finding()
 	if now-s.began >= period {
-		*s.tally, s.began, s.previous = tally{}, now, finding
+		*s.tally, s.began, s.previous = tally{peers: s.tally.peers[:0]}, now, finding
 		s.met.Store(0)
 		s.thinning.Store(false)
 	}
@@ -172,10 +170,10 @@ func (t *tally) finding() Finding {
 	private := t.suspects(func(c counts) uint64 { return c.private })
 	forwarded := nearlyAll(t.all.forwarded, t.all.requests)
 	switch {
-	case t.held <= fewPeers && nearlyAll(t.all.private, t.all.requests) && (!forwarded || 2*forwarding.Peers >= t.held):
+	case len(t.peers) <= fewPeers && nearlyAll(t.all.private, t.all.requests) && (!forwarded || 2*forwarding.Peers >= len(t.peers)):
 		private.Forwarded = forwarded
 		return private
-	case forwarded && forwarding.Peers > 1 && 4*forwarding.Peers >= 3*t.held:
+	case forwarded && forwarding.Peers > 1 && 4*forwarding.Peers >= 3*len(t.peers):
 		forwarding.Forwarded = true
 		return forwarding
 	}
@@ -185,7 +183,7 @@ func (t *tally) finding() Finding {
 // suspects counts the peers most of whose requests are of one kind.
 func (t *tally) suspects(kind func(counts) uint64) (found Finding) {
 	var most uint64
-	for _, peer := range t.peers[:t.held] {
+	for _, peer := range t.peers {
 		if 2*kind(peer.counts) <= peer.requests {
 			continue
 		}
