@@ -23,7 +23,9 @@ type crowd struct {
 	t         *testing.T
 	c         *ct.Caddy
 	transport *http.Transport
-	habits    []habit
+	// flooder connects from an address of its own.
+	flooder *http.Transport
+	habits  []habit
 	// cutUntil is the Unix nanosecond until which a reload may close a connection.
 	cutUntil atomic.Int64
 
@@ -46,6 +48,7 @@ type habit struct {
 
 func newCrowd(t *testing.T, server *ct.Caddy) *crowd {
 	c := &crowd{t: t, c: server, transport: &http.Transport{MaxIdleConnsPerHost: 32}, most: map[string]float64{}}
+	c.flooder = &http.Transport{DialContext: (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 30)}}).DialContext}
 	const ms, forGood, briefly = time.Millisecond, 24 * time.Hour, clientWindow * 3 / 4
 	c.habits = []habit{
 		{ms, c.newcomer("/page")},
@@ -79,6 +82,7 @@ func newCrowd(t *testing.T, server *ct.Caddy) *crowd {
 // during keeps every client at its habit while work runs.
 func (c *crowd) during(work func()) {
 	defer c.transport.CloseIdleConnections()
+	defer c.flooder.CloseIdleConnections()
 	ctx, stop := context.WithCancel(c.t.Context())
 	var clients sync.WaitGroup
 	defer clients.Wait()
@@ -247,8 +251,7 @@ func (c *crowd) guessPasswords() (step func()) {
 // is the burst, which each reload gives anew, and a hundred refusals a second.
 func (c *crowd) floodWithRefusals() (step func()) {
 	const limit = 1000 + 100*int(clientWindow/time.Second)
-	dialer := &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.IPv4(127, 0, 0, 30)}}
-	peer := ct.Using(&http.Transport{DialContext: dialer.DialContext, IdleConnTimeout: time.Second})
+	peer := ct.Using(c.flooder)
 	var refused grants
 	return func() {
 		sent := time.Now()

@@ -95,7 +95,8 @@ var everythingSite = fmt.Sprintf(`{
 			key none
 			action challenge
 		}
-		rate_limit generation 1000%%[3]d/h {
+		# Each reload leaves this table behind, and it is kept until its counts run out.
+		rate_limit generation 1000%%[3]d/%[6]v {
 			max_keys %[1]d
 		}
 	}
@@ -169,9 +170,10 @@ type everything struct {
 // In each cycle the lists and CrowdSec's decisions change, their servers and the store fail and return,
 // and the config is reloaded twice, once in vain. All the while a [crowd] checks its own answers.
 func TestSoakEverything(t *testing.T) {
-	// By the end of the first cycles, each kind of failed load has happened.
-	const warmCycles, heapSlack = 3, 1.5
-	cycles := max(int(soak(t)*40), warmCycles+2)
+	const heapSlack = 1.5
+	cycles := max(int(soak(t)*40), 5)
+	// After three cycles each kind of failed load has happened, and after six all that happens once a minute.
+	warmCycles := min(cycles-2, 6)
 	c := ct.New(t).WriteFile("damaged.txt", "192.0.2.1\n192.0.2.300\n")
 	c.ExpectError("store is down")
 	e := &everything{crowd: newCrowd(t, c), store: redistest.Start(t, redistest.Options{})}

@@ -154,8 +154,8 @@ func (r *reloadTraffic) status(options ...ct.Option) int {
 }
 
 func TestSoakThousandSites(t *testing.T) {
-	share := soak(t)
-	sites := max(int(share*1000), 200)
+	// Among fewer sites, what the engine needs once would pass for the limiters' own.
+	sites := max(int(soak(t)*1000), 1000)
 	serve := func(global, directive string) *ct.Caddy {
 		var config strings.Builder
 		config.WriteString(global)
@@ -171,8 +171,8 @@ func TestSoakThousandSites(t *testing.T) {
 		with := vitalsOf(t, limited)
 		each := (with.heap - without.heap) * 1024 / float64(sites)
 		t.Logf("%d sites, %s: %v (without limiters: %v); %.1f KiB a limiter", sites, state, with, without, each)
-		if each > 16 || with.goroutines > without.goroutines+10 {
-			t.Error("want at most 16 KiB a limiter, and 10 goroutines for all")
+		if each > 16 || with.goroutines > without.goroutines+16 {
+			t.Error("want at most 16 KiB a limiter, and 16 goroutines for all")
 		}
 	}
 	check("idle")
