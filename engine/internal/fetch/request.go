@@ -34,6 +34,7 @@ type Request struct {
 	url    string
 	header http.Header
 	host   string
+	id     string
 }
 
 // IsURL tells a URL from a path.
@@ -53,7 +54,7 @@ func Redact(text string) string {
 // URL returns the request for a URL. written is that URL before its placeholders
 // were replaced; it gives the name, so that a secret in the path stays hidden too.
 func URL(written, expanded string, header http.Header) (Request, error) {
-	r := Request{Name: Redact(written), url: expanded, header: header}
+	r := Request{Name: Redact(written), url: expanded, header: header}.identified()
 	dated := strings.ReplaceAll(expanded, month, "0")
 	switch parsed, err := url.Parse(dated); {
 	case !IsURL(expanded):
@@ -67,7 +68,7 @@ func URL(written, expanded string, header http.Header) (Request, error) {
 }
 
 // Host returns the request for the addresses of a DNS name.
-func Host(name string) Request { return Request{Name: name, host: strings.ToLower(name)} }
+func Host(name string) Request { return Request{Name: name, host: strings.ToLower(name)}.identified() }
 
 // IsHost reports whether the request is for a DNS name.
 func (r Request) IsHost() bool { return r.host != "" }
@@ -76,13 +77,16 @@ func (r Request) IsHost() bool { return r.host != "" }
 func (r Request) Publisher() string { return strings.ToLower(r.urlAt(time.Time{}).Hostname()) }
 
 // ID is equal for requests that get the same answer. It reveals nothing of them.
-func (r Request) ID() string {
+func (r Request) ID() string { return r.id }
+
+func (r Request) identified() Request {
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%q %q", r.url, r.host)
 	for _, name := range slices.Sorted(maps.Keys(r.header)) {
 		fmt.Fprintf(hash, " %q %q", name, r.header[name])
 	}
-	return hex.EncodeToString(hash.Sum(nil)[:16])
+	r.id = hex.EncodeToString(hash.Sum(nil)[:16])
+	return r
 }
 
 func (r Request) urlAt(date time.Time) *url.URL {
