@@ -61,6 +61,8 @@ type survivor struct {
 	storeIsDead bool
 	// storedAs has the names under which the store may have counts.
 	storedAs map[string]bool
+	// refundedSinceRename is set once a refund may have gone to another name than its call did.
+	refundedSinceRename bool
 
 	// used is the model: what each customer's calls have cost, with the estimates of those in flight.
 	used [4]int64
@@ -79,9 +81,10 @@ type quotaConfig struct {
 }
 
 type call struct {
-	customer int
-	hold     *Hold
-	limit    int64
+	customer   int
+	hold       *Hold
+	limit      int64
+	newAddress bool
 }
 
 const estimate = 10
@@ -142,7 +145,12 @@ func (s *survivor) start() {
 	_ = disk.Delete(s.t.Context(), "guard/overrides.json")
 	if !s.storeIsDead {
 		s.redis.Do("DEL", "guard:v1:shared:{overrides}")
+		// Only the process that made such a refund can bring it to the earlier name.
+		if s.refundedSinceRename {
+			s.redis.Do("FLUSHALL")
+		}
 	}
+	s.refundedSinceRename = false
 	s.disk, s.pool, s.engine, s.calls = disk, &countedPool{values: map[string]io.Closer{}, held: map[string]int{}}, nil, nil
 	s.load()
 }
@@ -189,7 +197,7 @@ func (s *survivor) begin() {
 	}
 	if served {
 		s.add(customer, estimate)
-		s.calls = append(s.calls, call{customer, hold, s.config.limit})
+		s.calls = append(s.calls, call{customer, hold, s.config.limit, s.config.newAddress})
 	}
 }
 
@@ -205,6 +213,7 @@ func (s *survivor) finish(calls int) {
 		s.tell("a call of customer %d costs %d", c.customer, actual)
 		c.hold.SettleCost(c.hold.CostSources()[0], cost.Report{Cost: actual, Found: true, Whole: true}, http.StatusOK, Now())
 		c.hold.Release()
+		s.refundedSinceRename = s.refundedSinceRename || actual < estimate && c.newAddress != s.config.newAddress
 		s.add(c.customer, actual-estimate)
 		s.agree(c.customer)
 	}
@@ -326,6 +335,33 @@ func (s *survivor) step() {
 	// A look puts a key back into a store, so some must go without.
 	if customer := s.random.IntN(2 * len(s.used)); customer < len(s.used) {
 		s.agree(customer)
+	}
+}
+
+func TestARefundOutlastsARenameThatIsUndone(t *testing.T) {
+	t.Parallel()
+	redis := redistest.Start(t, redistest.Options{})
+	for _, algorithm := range []string{"", "sliding_log", "sliding_window"} {
+		redis.Do("FLUSHALL")
+		s := &survivor{t: t, redis: redis, storedAs: map[string]bool{}, config: quotaConfig{window: "30d", algorithm: algorithm, limit: 150, store: true}}
+		if algorithm == "" {
+			s.config.window = "month"
+		}
+		rename := func() {
+			s.config.newAddress = !s.config.newAddress
+			s.tell("the %q limiter is renamed", algorithm)
+			s.load()
+		}
+		s.start()
+		_, hold := s.gate.Decide(s.event(0), nil)
+		rename()
+		hold.SettleCost(hold.CostSources()[0], cost.Report{Cost: 7, Found: true, Whole: true}, http.StatusOK, Now())
+		hold.Release()
+		s.add(0, 7)
+		s.agree(0)
+		rename()
+		s.agree(0)
+		s.engine.Close()
 	}
 }
 

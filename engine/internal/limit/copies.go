@@ -57,6 +57,8 @@ type link struct {
 	key   Key
 	stamp Stamp
 	local int64
+	// former is the last stamp of the record that the copy came from before this one. It is not saved.
+	former Stamp
 }
 
 type debt struct {
@@ -88,7 +90,7 @@ func (b *Buckets) noteLocal(now int64, s *shard, key Key, cost int64, owed bool)
 		return
 	}
 	l := s.links[key.fingerprint()]
-	put(&s.links, key.fingerprint(), link{key, l.stamp, l.local + cost})
+	put(&s.links, key.fingerprint(), link{key, l.stamp, l.local + cost, l.former})
 	if !owed {
 		return
 	}
@@ -143,7 +145,7 @@ func (b *Buckets) Offer(ahead int64, key Key) *Offer {
 	if d, owes := s.debts[key]; owes {
 		s.debts[key] = debt{d.Debt, true}
 	}
-	o.Link = s.linkOf(key)
+	o.Link, o.former = s.linkOf(key), s.links[key.fingerprint()].former
 	return o
 }
 
@@ -231,7 +233,11 @@ func (b *Buckets) Adopt(now, ahead int64, stored *Stored, merged *Offer) {
 		}
 		b.replaceCounts(k, next)
 	}
-	put(&s.links, key.fingerprint(), link{key, stored.Stamp, owed})
+	former := s.links[key.fingerprint()].former
+	if stored.Stamp.Born != l.Stamp.Born {
+		former = l.Stamp
+	}
+	put(&s.links, key.fingerprint(), link{key, stored.Stamp, owed, former})
 	b.noteChange(s, key, change{copied: true})
 	if k.idle(now) {
 		b.remove(s, k.entry)
@@ -326,7 +332,7 @@ func (b *Buckets) restoreLink(now int64, s *shard, v *Saved, meanwhile int64) {
 	}
 	// Settlements that were queued ended with their process, so only the debt is still to come.
 	local := v.Link.Debt.Amount - v.Link.Debt.Paid
-	put(&s.links, v.Key.fingerprint(), link{v.Key, v.Link.Stamp, local + s.links[v.Key.fingerprint()].local})
+	put(&s.links, v.Key.fingerprint(), link{key: v.Key, stamp: v.Link.Stamp, local: local + s.links[v.Key.fingerprint()].local})
 	if saved, later := v.Link.Debt, s.debts[v.Key]; saved.ID != 0 && !later.offered {
 		saved.Edits, saved.Amount = saved.Edits+later.Edits, saved.Amount+later.Amount
 		put(&s.debts, v.Key, debt{saved, true})
@@ -347,7 +353,7 @@ func (b *Buckets) restoreBehindCopy(now int64, s *shard, k bucket, v *Saved) {
 	before, l := k.logged(), s.links[v.Key.fingerprint()]
 	k.join(now, v, owed.Amount-owed.Paid, now)
 	b.recount(k, before)
-	s.links[v.Key.fingerprint()] = link{v.Key, l.stamp, l.local + owed.Amount - owed.Paid}
+	s.links[v.Key.fingerprint()] = link{v.Key, l.stamp, l.local + owed.Amount - owed.Paid, l.former}
 	put(&s.debts, v.Key, debt{owed, true})
 }
 

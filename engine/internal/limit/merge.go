@@ -67,6 +67,8 @@ type Offer struct {
 	Saved
 	algorithm Algorithm
 	family    int64
+	// former is the stamp that the copy had before it came to its present record.
+	former Stamp
 }
 
 // Merge is a store's counts with an offer in them.
@@ -119,9 +121,10 @@ func (o *Offer) putBack(m *Merge, known int64) (lacking int64) {
 		m.Changed = true
 		return notes.beforeStore() - before
 
-	// The store has nothing, or has gone back to a snapshot or a replica.
+	// The store has nothing, or has gone back to a snapshot, a replica or the limiter's earlier name.
 	case m.Stamp.Before(stamp):
-		if m.Stamp.Born == stamp.Born || m.used(o.algorithm, m.Now) < known {
+		// Of a record that the copy went on from, the copy has everything, and later refunds too.
+		if m.Stamp.Born == stamp.Born || m.Stamp == o.former && !m.Stamp.isZero() || m.used(o.algorithm, m.Now) < known {
 			m.Saved, lacking = Saved{Key: o.Key}, known
 		}
 		m.Stamp.Born, m.Repairs = max(m.Now, stamp.Born+1), true
