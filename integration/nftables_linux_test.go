@@ -83,20 +83,20 @@ https://localhost:$PORT_TLS {
 
 	o.Want(429, "/.env", ct.Via(visitor), ct.Header("Sec-Fetch-Site", "cross-site"), ct.Header("Sec-Fetch-Mode", "no-cors"), ct.Header("Sec-Fetch-Dest", "image"))
 	o.Want(429, "/.env", ct.Via(scanner))
-	netnstest.AwaitReach(t, false, scanner, site)
-	netnstest.AwaitReach(t, false, scanner, ssh)
-	netnstest.AwaitReach(t, false, "203.0.113.50", site)
+	ct.AwaitReach(t, false, scanner, site)
+	ct.AwaitReach(t, false, scanner, ssh)
+	ct.AwaitReach(t, false, "203.0.113.50", site)
 	o.run("explain "+scanner, "nftables drops the packets of "+scanner)
 	o.run("status", "nft list table inet caddy_guard", "office ip_acl enforce - - Enforcing")
 	for _, address := range []string{o.Address("ADMIN"), crowdSec.Listener.Addr().String()} {
-		netnstest.AwaitReach(t, true, scanner, address)
+		ct.AwaitReach(t, true, scanner, address)
 	}
 	sameNumber, err := net.Listen("tcp", fmt.Sprint("127.0.0.2:", o.Port("PORT_SSH")))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer sameNumber.Close()
-	netnstest.AwaitReach(t, true, scanner, sameNumber.Addr().String())
+	ct.AwaitReach(t, true, scanner, sameNumber.Addr().String())
 	ct.Eventually(t, "a bystander's datagram", func() bool { return echoes(bystander) })
 	dropped := nft("list chain inet caddy_guard bans")
 	if echoes(scanner) || nft("list chain inet caddy_guard bans") == dropped {
@@ -110,44 +110,44 @@ https://localhost:$PORT_TLS {
 	o.override("ban", `{"target": "127.0.0.9", "for": "1h"}`)
 	o.override("ban", `{"target": "2001:db8::/64", "for": "1h"}`)
 	network := o.override("ban", `{"target": "198.51.100.0/24", "for": "1h"}`)
-	netnstest.AwaitReach(t, false, "198.51.100.8", site)
-	netnstest.AwaitReach(t, false, "2001:db8::7", fmt.Sprint("[::1]:", o.Port("PORT")))
+	ct.AwaitReach(t, false, "198.51.100.8", site)
+	ct.AwaitReach(t, false, "2001:db8::7", fmt.Sprint("[::1]:", o.Port("PORT")))
 	for _, spared := range []string{bystander, visitor, "203.0.113.51", "127.0.0.9", "198.51.100.9", "198.51.100.10", "198.51.100.200"} {
-		netnstest.AwaitReach(t, true, spared, site)
+		ct.AwaitReach(t, true, spared, site)
 	}
 	o.remove(network.ID)
-	netnstest.AwaitReach(t, true, "198.51.100.8", site)
+	ct.AwaitReach(t, true, "198.51.100.8", site)
 	exemption := o.override("exempt", `{"target": "`+scanner+`", "for": "1h"}`)
-	netnstest.AwaitReach(t, true, scanner, site)
+	ct.AwaitReach(t, true, scanner, site)
 	o.remove(exemption.ID)
-	netnstest.AwaitReach(t, false, scanner, site)
+	ct.AwaitReach(t, false, scanner, site)
 
 	handle, _, _ := strings.Cut(nft("--handle list table inet caddy_guard"), "\n")
 	o.Reload(config + ":$PORT_OTHER {\nrespond other\n}\n")
-	netnstest.AwaitReach(t, false, scanner, o.Address("PORT_OTHER"))
+	ct.AwaitReach(t, false, scanner, o.Address("PORT_OTHER"))
 	if !strings.HasPrefix(nft("--handle list table inet caddy_guard"), handle+"\n") {
 		t.Error("a reload has replaced the table")
 	}
 
 	other := operate(t, "{\nguard {\nnftables\n}\n}\n:$PORT {\nrespond ok\n}")
 	other.override("ban", `{"target": "`+bystander+`", "for": "1h"}`)
-	netnstest.AwaitReach(t, false, bystander, other.Address("PORT"))
-	netnstest.AwaitReach(t, true, bystander, site)
-	netnstest.AwaitReach(t, true, scanner, other.Address("PORT"))
+	ct.AwaitReach(t, false, bystander, other.Address("PORT"))
+	ct.AwaitReach(t, true, bystander, site)
+	ct.AwaitReach(t, true, scanner, other.Address("PORT"))
 	other.Exit()
 	if tables := nft("list tables"); tables != "table inet theirs\ntable inet caddy_guard\n" {
 		t.Errorf("after the second Caddy has stopped, there are:\n%s", tables)
 	}
 
 	nft("flush ruleset")
-	netnstest.AwaitReach(t, false, scanner, site)
+	ct.AwaitReach(t, false, scanner, site)
 	o.WantMetric(1, "caddy_guard_nftables_up")
 	ct.Eventually(t, "the ban to be saved", func() bool { saved, _ := os.ReadDir(o.Path("data/caddy/guard/bans")); return len(saved) > 0 })
 	o.Stop()
 	o.Start(config)
 	o.run("reset " + scanner)
-	netnstest.AwaitReach(t, true, scanner, site)
-	netnstest.AwaitReach(t, false, "203.0.113.50", site)
+	ct.AwaitReach(t, true, scanner, site)
+	ct.AwaitReach(t, false, "203.0.113.50", site)
 	o.Reload(strings.Replace(config, "nftables", "", 1))
 	if tables := nft("list tables"); tables != "" {
 		t.Errorf("without the option, there are:\n%s", tables)

@@ -31,7 +31,7 @@ func TestSoakNFTables(t *testing.T) {
 	// CrowdSec's networks are in 2a02::/16, and the scanners' in 2a03::/16.
 	awaitKernel := func(wave int64, wantScanners int) {
 		ct.Eventually(t, fmt.Sprintf("the kernel to have wave %d and %d scanners", wave, wantScanners), func() bool {
-			if !netnstest.Reaches(t, "203.0.113.1", site) {
+			if !ct.Reaches(t, "203.0.113.1", site) {
 				t.Fatal("a bystander's packets were dropped")
 			}
 			rules := netnstest.Run(t, "nft", "list", "ruleset")
@@ -52,13 +52,13 @@ func TestSoakNFTables(t *testing.T) {
 		if cycle%2 == 0 {
 			netnstest.Run(t, "nft", "flush", "ruleset")
 		}
-		netnstest.AwaitReach(t, false, peer, site)
+		ct.AwaitReach(t, false, peer, site)
 		arrived := time.Since(banned)
 		awaitKernel(wave, scanners)
-		netnstest.AwaitReach(t, false, alwaysDecided, site)
+		ct.AwaitReach(t, false, alwaysDecided, site)
 
 		time.Sleep(time.Until(banned.Add(banTime)))
-		netnstest.AwaitReach(t, true, peer, site)
+		ct.AwaitReach(t, true, peer, site)
 		if late := time.Since(banned) - banTime; arrived > 2*time.Second || late > 2*time.Second {
 			t.Errorf("a ban reached the kernel after %v, and left it %v late", arrived, late)
 		}

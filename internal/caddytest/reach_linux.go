@@ -1,4 +1,4 @@
-package netnstest
+package caddytest
 
 import (
 	"context"
@@ -8,8 +8,6 @@ import (
 	"os"
 	"testing"
 	"time"
-
-	"github.com/caddyguard/caddy-guard/internal/caddytest"
 )
 
 // Reaches reports whether the kernel lets a peer connect. On loopback it answers
@@ -32,5 +30,5 @@ func Reaches(t *testing.T, peer, address string) bool {
 // AwaitReach waits until [Reaches] gives an answer.
 func AwaitReach(t *testing.T, want bool, peer, address string) {
 	t.Helper()
-	caddytest.Eventually(t, fmt.Sprintf("%s to reach %s: %v", peer, address, want), func() bool { return Reaches(t, peer, address) == want })
+	Eventually(t, fmt.Sprintf("%s to reach %s: %v", peer, address, want), func() bool { return Reaches(t, peer, address) == want })
 }
