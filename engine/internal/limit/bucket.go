@@ -188,42 +188,6 @@ func (b bucket) report(now int64, c *Charge, r rate, used int64) {
 	}
 }
 
-// spendIfPlain is judge, spend and report in short, for a window or token bucket
-// that has room and has not been over. It reports whether that was so.
-func (b bucket) spendIfPlain(now int64, c *Charge, r rate) bool {
-	if b.has(crossed|banned) || c.Cost == 0 || c.Limiter.Spending == Deferred {
-		return false
-	}
-	var used, moreAt int64
-	switch b.algorithm {
-	case PacedWindow:
-		if b.pacedSpendIfPlain(now, c.Cost, r) {
-			used, moreAt = int64(b.count), b.start+r.window
-			break
-		}
-		if used = b.pacedAdvance(now, r.events, r.window); used+c.Cost > r.size {
-			return false
-		}
-		used = b.pacedSpend(now, c.Cost, used, r.events)
-		moreAt = b.pacedFallsTo(used-1, r.events)
-	case SlidingWindow:
-		if used = b.windowAdvance(now, r.window) + c.Cost; used > r.size {
-			return false
-		}
-		b.count += uint32(c.Cost)
-		moreAt = b.windowFallsTo(used - 1)
-	default:
-		if used = b.tokenAdvance(now, r.events, r.window) + c.Cost; used > r.size {
-			return false
-		}
-		b.count += uint32(c.Cost)
-		moreAt = b.tokenFallsTo(used - 1)
-	}
-	c.Spent, c.Receipt.At = true, max(now, b.start)
-	c.Remaining, c.Reset = r.size-used, duration(moreAt-now)
-	return true
-}
-
 // ownRate is the rate that the bucket was last judged by. A paced window does not
 // keep its events, so they are taken from a charge; with none, a token bucket keeps its own.
 func (b bucket) ownRate(c *Charge) rate {

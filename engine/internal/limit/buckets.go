@@ -223,13 +223,11 @@ func (b *Buckets) takeTracked(now int64, c *Charge) bool {
 	}
 	k := bucket{entry: &s.entries[position], algorithm: b.algorithm}
 	k.protect(b.activity.count(s))
-	if !k.spendIfPlain(now, c, r) {
-		used := k.judge(now, c, r, c.Cost)
-		if c.Limiter.Spending != Deferred && (c.Verdict == Within || c.Limiter.alwaysCounts()) {
-			used = k.spend(now, c, r, used)
-		}
-		k.report(now, c, r, used)
+	used := k.judge(now, c, r, c.Cost)
+	if c.Limiter.Spending != Deferred && (c.Verdict == Within || c.Limiter.alwaysCounts()) {
+		used = k.spend(now, c, r, used)
 	}
+	k.report(now, c, r, used)
 	return true
 }
 

@@ -91,27 +91,6 @@ func (e *entry) pacedSpend(now, cost, used, events int64) int64 {
 	return used
 }
 
-// pacedSpendIfPlain is pacedAdvance and pacedSpend in short, for a cost that fits
-// in a window under way on which the previous one no longer weighs. It reports
-// whether that was so. The count is then all that is in use, until the window ends.
-func (e *entry) pacedSpendIfPlain(now, cost int64, r rate) bool {
-	elapsed, count, extra := now-e.start, int64(e.count), int64(e.extra)
-	if uint64(elapsed) >= uint64(r.window) || e.window() != r.window || count == 0 || count+cost > r.size {
-		return false
-	}
-	refilled, part := mulDiv(elapsed, r.events, r.window)
-	if extra > refilled {
-		return false
-	}
-	// Written as choices of values, this has no branch that depends on the key's pace.
-	lost, flags := refilled+min(part, 1)-count, e.packed
-	if lost > extra {
-		flags |= uint64(late)
-	}
-	e.count, e.extra, e.packed = uint32(count+cost), uint32(max(extra, lost)), flags
-	return true
-}
-
 // pacedRefund takes cost out of the window that the time at falls in.
 func (e *entry) pacedRefund(at, cost int64) {
 	if at >= e.start || !e.has(late) {
