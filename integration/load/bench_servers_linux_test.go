@@ -40,8 +40,27 @@ func startCaddy(b *testing.B, w *world, config string) *server {
 	return &server{Caddy: c, pid: c.Start(config).PID()}
 }
 
+// floorSites has none of our handlers. It shows what Caddy itself takes to call three
+// that do nothing, and to send the answer of a limit.
+const floorSites = `:$PORT_IDLE {
+	vars
+	vars
+	vars
+	respond ok
+}
+:$PORT_CANNED {
+	vars
+	vars
+	header {
+		Cache-Control no-store
+		Retry-After 86400
+	}
+	respond 429
+}
+`
+
 func startGuarded(b *testing.B, w *world) *server {
-	return startCaddy(b, w, "{"+guardedSites).fill(b, w, "PORT_ROOMY", "PORT_SPENT")
+	return startCaddy(b, w, "{"+guardedSites+floorSites).fill(b, w, "PORT_ROOMY", "PORT_SPENT")
 }
 
 func startBare(b *testing.B, w *world) *server {

@@ -37,6 +37,8 @@ var endToEndCases = []endToEndCase{
 	{comparison{"caddy/allow", "caddy/unguarded", "List, location and limit, allowing"}, "PORT_ROOMY", unlisted, http.StatusOK},
 	{comparison{"caddy/list", "caddy/unguarded", "Refused by the list"}, "PORT_ROOMY", listed, http.StatusForbidden},
 	{comparison{"caddy/limit", "caddy/unguarded", "Refused by the limit"}, "PORT_SPENT", unlisted, http.StatusTooManyRequests},
+	{comparison{"caddy/idle", "caddy/unguarded", "Three of Caddy's handlers that do nothing"}, "PORT_IDLE", unlisted, http.StatusOK},
+	{comparison{"caddy/canned", "caddy/unguarded", "The limit's answer, from Caddy's own directives"}, "PORT_CANNED", unlisted, http.StatusTooManyRequests},
 
 	{comparison{"nginx/unguarded", "", "No policy"}, "PORT", unlisted, http.StatusOK},
 	{comparison{"nginx/allow", "nginx/unguarded", "List, location and limit, allowing"}, "PORT_ROOMY", unlisted, http.StatusOK},
