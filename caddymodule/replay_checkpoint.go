@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/caddyserver/caddy/v2"
-	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 	"github.com/tidwall/gjson"
 
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/accesslog"
@@ -124,10 +123,12 @@ func (r *logReplayer) eventOf(v *logwalk.Visit, zones map[string]walkedZone) eng
 }
 
 func loggedEvent(v *logwalk.Visit, zones map[string]walkedZone) engine.Event {
-	event := requestEvent(v.Request)
-	event.Time, event.Peer, event.Attributes = v.Record.Start, engine.ParseAddress(v.Record.Peer), walkedAttributes{v, zones}
+	client, trusted := v.Client()
+	event := engine.Event{Client: engine.ParseAddress(client), Time: v.Record.Start, Attributes: walkedAttributes{v, zones}}
+	if event.Peer = event.Client; v.Record.Peer != client {
+		event.Peer = engine.ParseAddress(v.Record.Peer)
+	}
 	// A trusted proxy's own request earns no ban, as in a running server.
-	trusted, _ := caddyhttp.GetVar(v.Request.Context(), caddyhttp.TrustedProxyVarKey).(bool)
 	event.Unverified = trusted && event.Client == event.Peer
 	return event
 }

@@ -64,6 +64,12 @@ type walkedAttributes struct {
 }
 
 func (a walkedAttributes) Attribute(attribute *engine.Attribute) (string, error) {
+	// Several policies read this header of each request.
+	if attribute.Kind == engine.AttributeHeader && attribute.Name == "User-Agent" && !attribute.IsCounted() {
+		if agent := a.visit.LoggedAgent(); agent != "" {
+			return agent, nil
+		}
+	}
 	var need logwalk.Need
 	switch attribute.Kind {
 	case engine.AttributeZoneKey:

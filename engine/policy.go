@@ -92,7 +92,7 @@ func (e *Engine) defineAt(place succession.Place, name string, config policyConf
 	p.setTuning(&p.configured)
 	p.shapeRefusals()
 	p.tally = pool.Memory(e.leases, "stats", p.String(), tally.New)
-	if p.judgesClientIP() {
+	if p.judgesClientIP() && !e.rehearses {
 		p.survey = new(peers.Survey)
 	}
 	e.policies[name] = p

@@ -27,14 +27,12 @@ var (
 	errForeignJSON   = errors.New("its JSON is not Caddy's, and each server lays out its own: replay a log in Caddy's format, or in the combined format")
 )
 
-// parser reads the lines of one log.
-type parser struct {
-	options *Options
-	clock   clock
-}
+// parser reads lines, each by itself.
+type parser struct{ options *Options }
 
-// parse takes a line that is trimmed and not empty.
-func (p *parser) parse(line string) (*Record, error) {
+// parse takes a line that is trimmed and not empty. For one of Caddy's it fills in
+// when, and leaves the record's time to the log's [clock].
+func (p parser) parse(line string, when *times) (*Record, error) {
 	if line[0] != '{' {
 		if fields := proxyManagerFields(line); fields != nil {
 			return parseProxyManager(line, fields)
@@ -61,7 +59,7 @@ func (p *parser) parse(line string) (*Record, error) {
 	if len(object) > maxDepth && strings.Count(object, "[")+strings.Count(object, "{") > maxDepth {
 		return nil, errBrokenJSON
 	}
-	return p.parseEntry(prefix, object)
+	return p.parseEntry(prefix, object, when)
 }
 
 var consoleLevels = []string{"DEBUG", "INFO", "WARN", "ERROR", "PANIC", "FATAL"}
@@ -73,69 +71,72 @@ func isConsole(text string) bool {
 	return found && slices.ContainsFunc(consoleLevels, func(name string) bool { return strings.Contains(strings.ToUpper(level), name) })
 }
 
-func (p *parser) parseEntry(prefix, object string) (*Record, error) {
+func (p parser) parseEntry(prefix, object string, when *times) (*Record, error) {
 	record := &Record{size: len(prefix) + len(object), entry: object}
-	var stamp, duration, request gjson.Result
+	var stamp, duration token
 	var logger, message, wrapped string
-	var isError bool
-	var end int
-	gjson.Parse(object).ForEach(func(key, value gjson.Result) bool {
-		end = value.Index + len(value.Raw)
-		switch key.Str {
+	var isError, hasRequest, isRequest, hasAddress bool
+	s := scanner{text: object}
+	s.enter()
+	for key, ok := s.key(); ok; key, ok = s.key() {
+		if key == "request" {
+			if hasRequest, isRequest = true, s.enter(); isRequest {
+				hasAddress = record.readRequest(&s)
+			}
+			continue
+		}
+		switch value := s.value(); key {
 		case "ts":
 			stamp = value
 		case "duration":
 			duration = value
-		case "request":
-			request = value
 		case "logger":
-			logger = value.Str
+			logger = value.string()
 		case "msg":
-			message = value.Str
+			message = value.string()
 		case "status":
-			record.Status = int(value.Int())
+			record.Status = value.int()
 		case "resp_headers":
-			record.responseHeaders = value.Raw
+			record.responseHeaders = value.raw
 		case "user_id":
-			record.User = value.Str
+			record.User = value.string()
 		case "bytes_read":
-			record.MayHaveBody = value.Num > 0
+			record.MayHaveBody = record.MayHaveBody || value.int() > 0
 		case "guard_result":
-			record.Refused = value.Str == "blocked" || value.Str == "challenged"
+			record.Refused = value.string() == "blocked" || value.string() == "challenged"
 		case "err_id", "err_trace":
 			isError = true
 		case "log":
-			wrapped = value.Str
+			wrapped = value.string()
 		default:
-			if slices.Contains(p.options.TimeKeys, key.Str) {
+			if slices.Contains(p.options.TimeKeys, key) {
 				stamp = value
 			}
 		}
-		return true
-	})
-	// To check every line's JSON would take as long as to read it. Where a line was cut off,
-	// or another ran into it, its last value does not end just before its closing brace.
-	if (end != len(object)-1 || object[end] != '}' || record.Status == 0) && !gjson.Valid(object) {
+	}
+	// To check all of every line's JSON would take as long as to read it. Where a line was cut
+	// off, or another ran into it, the scanner does not end with the line.
+	if s.broken || s.at != len(object) || record.Status == 0 && !gjson.Valid(object) {
 		return nil, errBrokenJSON
 	}
 	// Error logs and the proxy's debug log describe the same requests once more.
 	isAccess := strings.Contains(logger, accessLogger) || logger == "" && (message == "" || message == "handled request" || message == "NOP")
-	if !request.IsObject() || !isAccess || isError {
+	if !isRequest || !isAccess || isError {
 		// Docker's json-file driver wraps each line.
-		if wrapped = strings.TrimSpace(wrapped); wrapped != "" && !request.Exists() {
-			return p.parse(wrapped)
+		if wrapped = strings.TrimSpace(wrapped); wrapped != "" && !hasRequest {
+			return p.parse(wrapped, when)
 		}
-		if !stamp.Exists() && logger == "" && !isConsole(prefix) && !request.IsObject() {
+		if stamp.raw == "" && logger == "" && !isConsole(prefix) && !isRequest {
 			return nil, errForeignJSON
 		}
 		return nil, errOther
 	}
-	if err := record.readRequest(request); err != nil {
+	if err := record.completeRequest(hasAddress); err != nil {
 		return nil, err
 	}
 
-	stampText := cmp.Or(stamp.Str, stamp.Raw)
-	if !stamp.Exists() && isConsole(prefix) {
+	stampText := cmp.Or(stamp.string(), stamp.raw)
+	if stamp.raw == "" && isConsole(prefix) {
 		stampText, _, _ = strings.Cut(prefix, "\t")
 		for _, separator := range []string{"| ", ": "} {
 			if _, after, found := strings.Cut(stampText, separator); found {
@@ -143,49 +144,53 @@ func (p *parser) parseEntry(prefix, object string) (*Record, error) {
 			}
 		}
 	}
-	var err error
-	if record.logged, err = p.clock.parseTime(stampText, p.options); err != nil {
-		return nil, err
-	}
-	took, err := p.clock.parseDuration(cmp.Or(duration.Str, duration.Raw), p.options)
-	record.Start, record.wholeSecond = record.logged-int64(took), record.logged%1e9 == 0
-	return record, err
+	*when = times{stampText, cmp.Or(duration.string(), duration.raw)}
+	return record, nil
 }
 
-func (r *Record) readRequest(request gjson.Result) error {
-	var hasAddress bool
-	request.ForEach(func(key, value gjson.Result) bool {
-		switch key.Str {
+// readRequest reads the members of an object that the scanner has entered.
+func (r *Record) readRequest(s *scanner) (hasAddress bool) {
+	for key, ok := s.key(); ok; key, ok = s.key() {
+		switch key {
 		case "client_ip":
-			r.Client, hasAddress = value.Str, true
+			r.Client, hasAddress = s.value().string(), true
 		case "remote_ip":
-			r.Peer, hasAddress = value.Str, true
+			r.Peer, hasAddress = s.value().string(), true
 		case "remote_port":
-			r.PeerPort = value.String()
+			port := s.value()
+			if r.PeerPort = port.string(); r.PeerPort == "" && port.int() > 0 {
+				r.PeerPort = port.raw
+			}
 		case "remote_addr": // before Caddy 2.5
-			r.Peer, r.PeerPort, _ = net.SplitHostPort(value.Str)
+			r.Peer, r.PeerPort, _ = net.SplitHostPort(s.value().string())
 			hasAddress = true
 		case "proto":
-			r.Proto = value.Str
+			r.Proto = s.value().string()
 		case "method":
-			r.Method = value.Str
+			r.Method = s.value().string()
 		case "host":
-			r.Host, r.HasHost = value.Str, true
+			r.Host, r.HasHost = s.value().string(), true
 		case "uri":
-			r.URI = value.Str
+			r.URI = s.value().string()
 		case "transfer_encoding":
+			s.value()
 			r.MayHaveBody = true
 		case "headers":
-			if value.IsObject() {
-				r.headers = value.Raw
-				// It is the header that policies read most, and here the line is still in the processor's cache.
-				r.userAgent = onlyValue(value.Get("User-Agent").Raw)
+			// User-Agent is the header that policies read most, and here the line is still in the processor's cache.
+			if object, agent := s.member("User-Agent"); object != "" {
+				r.headers, r.userAgent = object, onlyValue(agent.raw)
 			}
 		case "tls":
-			r.TLS, r.ServerName = value.IsObject(), value.Get("server_name").Str
+			object, name := s.member("server_name")
+			r.TLS, r.ServerName = object != "", name.string()
+		default:
+			s.value()
 		}
-		return true
-	})
+	}
+	return hasAddress
+}
+
+func (r *Record) completeRequest(hasAddress bool) error {
 	r.HasConnection = true
 	r.MayHaveBody = r.MayHaveBody || methodHasBody(r.Method) && !strings.Contains(r.headers, `"Content-Length":["0"]`)
 	r.Client = cmp.Or(r.Client, r.Peer)

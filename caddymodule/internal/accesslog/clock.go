@@ -30,6 +30,19 @@ type clock struct {
 	guessed bool
 }
 
+// times are those of one of Caddy's lines, as they are written.
+type times struct{ stamp, duration string }
+
+// date gives a record its time. The lines of a log must come in their order.
+func (c *clock) date(record *Record, written times, options *Options) (err error) {
+	if record.logged, err = c.parseTime(written.stamp, options); err != nil {
+		return err
+	}
+	took, err := c.parseDuration(written.duration, options)
+	record.Start, record.wholeSecond = record.logged-int64(took), record.logged%1e9 == 0
+	return err
+}
+
 func (c *clock) parseTime(text string, options *Options) (int64, error) {
 	if text == "" {
 		return 0, errors.New("it has no time: if the log sets time_key, set it in this config's log too")

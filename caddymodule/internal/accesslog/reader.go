@@ -13,7 +13,9 @@ const (
 	maxWaiting      = 50_000
 	maxWaitingBytes = 48 << 20
 	batchBytes      = 128 << 10
-	maxExamples     = 5
+	// batchesAhead keeps the caller busy while the reader waits for a core.
+	batchesAhead = 16
+	maxExamples  = 5
 )
 
 // Log is one input.
@@ -60,9 +62,14 @@ type Reader struct {
 
 // source is a log that is being read.
 type source struct {
-	name   string
-	lines  *lineReader
-	parser parser
+	name  string
+	clock clock
+	// pending is the rest of the last chunk.
+	pending []parsedLine
+	chunks  chan chunk
+	// These belong to the goroutine that reads ahead, until chunks is closed.
+	lines *lineReader
+	end   error
 }
 
 // NewReader reads the start of each log to learn how it is packed.
@@ -73,15 +80,15 @@ func NewReader(logs []Log, options Options) (*Reader, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", log.Name, err)
 		}
-		r.logs = append(r.logs, &source{log.Name, newLineReader(text), parser{options: &r.options}})
+		r.logs = append(r.logs, &source{name: log.Name, lines: newLineReader(text)})
 	}
 	return r, nil
 }
 
 // Each calls use for the requests of all logs, with times that never go back.
-// It reads ahead on another goroutine, so the Stats are for when it has returned.
+// It reads ahead on other goroutines, so the Stats are for when it has returned.
 func (r *Reader) Each(use func(*Record)) {
-	batches := make(chan []*Record, 2)
+	batches := make(chan []*Record, batchesAhead)
 	go func() {
 		defer close(batches)
 		var batch []*Record
@@ -136,6 +143,9 @@ func (r *Reader) asLogged(use func(*Record)) {
 		}
 	}
 	for _, log := range r.logs {
+		log.start(parser{&r.options}, len(r.logs))
+	}
+	for _, log := range r.logs {
 		advance(log)
 	}
 	for heads.len() > 0 {
@@ -147,17 +157,10 @@ func (r *Reader) asLogged(use func(*Record)) {
 
 // next returns a log's next request, or nil at its end.
 func (r *Reader) next(log *source) *Record {
-	for {
-		var record *Record
-		line, err := log.lines.next()
-		switch {
-		case err == nil:
-			record, err = log.parser.parse(line)
-		case errors.Is(err, io.EOF):
-			return nil
-		case !errors.Is(err, errLineTooLong):
-			r.damage = append(r.damage, fmt.Sprintf("%s is damaged or cut off, and was read only to line %d: %v.", log.name, log.lines.number, err))
-			return nil
+	for line := log.nextLine(); line != nil; line = log.nextLine() {
+		record, err := line.record, line.err
+		if err == nil && record.logged == 0 {
+			err = log.clock.date(record, line.times, &r.options)
 		}
 		r.Lines++
 		switch {
@@ -170,10 +173,14 @@ func (r *Reader) next(log *source) *Record {
 			r.Other++
 		default:
 			if r.Unreadable++; len(r.Examples) < maxExamples {
-				r.Examples = append(r.Examples, fmt.Sprintf("%s:%d: %v", log.name, log.lines.number, err))
+				r.Examples = append(r.Examples, fmt.Sprintf("%s:%d: %v", log.name, line.number, err))
 			}
 		}
 	}
+	if !errors.Is(log.end, io.EOF) {
+		r.damage = append(r.damage, fmt.Sprintf("%s is damaged or cut off, and was read only to line %d: %v.", log.name, log.lines.number, log.end))
+	}
+	return nil
 }
 
 // Notes say, in sentences, what was lost or assumed in reading.
@@ -187,7 +194,7 @@ func (r *Reader) Notes() []string {
 		notes = append(notes, "The log has whole seconds only, so the requests of one second arrive at once. Short windows and small bursts refuse more than they would live.")
 	}
 	for _, log := range r.logs {
-		if clock := log.parser.clock; clock.guessed && clock.unit != time.Second {
+		if clock := log.clock; clock.guessed && clock.unit != time.Second {
 			notes = append(notes, fmt.Sprintf("The durations in %s have no unit, and were taken as %s. Set duration_format in this config's log to say.",
 				log.name, map[time.Duration]string{time.Millisecond: "milliseconds", time.Nanosecond: "nanoseconds"}[clock.unit]))
 		}

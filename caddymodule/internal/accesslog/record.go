@@ -54,21 +54,42 @@ func (r *Record) EachHeader(only string, use func(name string, values []string))
 			use(field[0], []string{field[1]})
 		}
 	}
-	gjson.Parse(r.headers).ForEach(func(name, values gjson.Result) bool {
-		if only != "" && (len(name.Str) != len(only) || !strings.EqualFold(name.Str, only)) {
-			return true
+	s := scanner{text: r.headers}
+	if !s.enter() {
+		return
+	}
+	for name, ok := s.key(); ok; name, ok = s.key() {
+		values := s.value().raw
+		if only != "" && (len(name) != len(only) || !strings.EqualFold(name, only)) {
+			continue
 		}
-		var texts []string
-		values.ForEach(func(_, value gjson.Result) bool {
-			texts = append(texts, value.Str)
-			return true
-		})
-		if texts == nil {
-			texts = []string{redacted} // as early versions of Caddy wrote it
+		use(http.CanonicalHeaderKey(name), headerValues(values))
+		if only != "" {
+			return
 		}
-		use(http.CanonicalHeaderKey(name.Str), texts)
-		return only == ""
+	}
+}
+
+func headerValues(array string) (texts []string) {
+	if text := onlyValue(array); text != "" {
+		return []string{text}
+	}
+	gjson.Parse(array).ForEach(func(_, value gjson.Result) bool {
+		texts = append(texts, value.Str)
+		return true
 	})
+	if texts == nil {
+		return []string{redacted} // as early versions of Caddy wrote it
+	}
+	return texts
+}
+
+// PlainAgent returns the User-Agent if the log has just one, and it needs no decoding. If not, it returns "".
+func (r *Record) PlainAgent() string {
+	if r.userAgent == redacted {
+		return ""
+	}
+	return r.userAgent
 }
 
 // Challenges returns the response's WWW-Authenticate fields, if they were logged.

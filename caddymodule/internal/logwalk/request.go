@@ -32,9 +32,12 @@ type reusedRequest struct {
 	shared, own *caddy.Replacer
 	// onlyReading is set while a matcher runs that sets none.
 	onlyReading bool
-	vars        map[string]any
-	tls         tls.ConnectionState
-	visit       Visit
+	// vars are those of this visit once hasVars is set. Most visits never ask for them.
+	vars    map[string]any
+	hasVars bool
+	tls     tls.ConnectionState
+	url     url.URL
+	visit   Visit
 }
 
 func newReusedRequest(server *caddyhttp.Server) *reusedRequest {
@@ -49,6 +52,11 @@ func newReusedRequest(server *caddyhttp.Server) *reusedRequest {
 func (r *reusedRequest) Value(key any) any {
 	switch key, _ := key.(caddy.CtxKey); key {
 	case caddyhttp.VarsCtxKey:
+		if !r.hasVars {
+			clear(r.vars)
+			r.vars[caddyhttp.ClientIPVarKey], r.vars[caddyhttp.TrustedProxyVarKey] = r.visit.Client()
+			r.hasVars = true
+		}
 		return r.vars
 	case caddy.ReplacerCtxKey:
 		return r.replacer()
@@ -80,6 +88,27 @@ func parseURI(uri string) (_ *url.URL, whyUnknown string) {
 	return parsed, ""
 }
 
+// readPlainURI is [parseURI] without an allocation, for a path that needs no escaping and
+// its query. For any other it reports false.
+func readPlainURI(uri string, into *url.URL) bool {
+	path, query, hasQuery := strings.Cut(uri, "?")
+	if !strings.HasPrefix(path, "/") {
+		return false
+	}
+	for _, c := range []byte(path) {
+		if isPlain := 'a' <= c && c <= 'z' || '-' <= c && c <= '9' || 'A' <= c && c <= 'Z' || c == '_'; !isPlain {
+			return false
+		}
+	}
+	for _, c := range []byte(query) {
+		if c < ' ' || c == 0x7f {
+			return false
+		}
+	}
+	*into = url.URL{Path: path, RawQuery: query, ForceQuery: hasQuery && query == ""}
+	return true
+}
+
 // newVisit rebuilds a request as the server would pass it to its routes, and ends the server's last visit.
 func (s *server) newVisit(record *accesslog.Record) *Visit {
 	if s.reused == nil {
@@ -94,7 +123,9 @@ func (s *server) newVisit(record *accesslog.Record) *Visit {
 	r.Method, r.Host, r.RequestURI, r.Proto = record.Method, record.Host, record.URI, record.Proto
 	r.RemoteAddr = net.JoinHostPort(record.Peer, cmp.Or(record.PeerPort, "0"))
 	r.ProtoMajor, r.ProtoMinor, _ = http.ParseHTTPVersion(record.Proto)
-	r.URL, v.uriUnknown = parseURI(record.URI)
+	if r.URL = &reused.url; !readPlainURI(record.URI, r.URL) {
+		r.URL, v.uriUnknown = parseURI(record.URI)
+	}
 	if record.TLS {
 		reused.tls.HandshakeComplete, reused.tls.ServerName, r.TLS = true, record.ServerName, &reused.tls
 	}
@@ -102,10 +133,18 @@ func (s *server) newVisit(record *accesslog.Record) *Visit {
 		v.methodUnknown = "the log has no method for the request"
 	}
 
-	reused.own = nil
-	clear(reused.vars)
-	reused.vars[caddyhttp.ClientIPVarKey], reused.vars[caddyhttp.TrustedProxyVarKey] = record.Client, record.Client != record.Peer || s.listsAsProxy(record.Peer)
+	reused.own, reused.hasVars = nil, false
 	return v
+}
+
+// Client returns the request's variables client_ip and trusted_proxy.
+func (v *Visit) Client() (address string, trustedProxy bool) {
+	if reused := v.server.reused; reused.hasVars {
+		address, _ = reused.vars[caddyhttp.ClientIPVarKey].(string)
+		trustedProxy, _ = reused.vars[caddyhttp.TrustedProxyVarKey].(bool)
+		return address, trustedProxy
+	}
+	return v.Record.Client, v.Record.Client != v.Record.Peer || v.server.listsAsProxy(v.Record.Peer)
 }
 
 // listsAsProxy knows the trusted proxies that are written in the config.
@@ -123,6 +162,14 @@ func (s *server) receives(name string) bool {
 }
 
 func (v *Visit) replacer() *caddy.Replacer { return v.server.reused.replacer() }
+
+// LoggedAgent returns the User-Agent without loading it, if that is just as it was logged. If not, it returns "".
+func (v *Visit) LoggedAgent() string {
+	if v.described != nil || len(v.changedHeaders) > 0 || len(v.copied) > 0 {
+		return ""
+	}
+	return v.Record.PlainAgent()
+}
 
 // LoadHeaders puts all logged headers into the request. It is needed only before reading
 // ones that [Visit.Lacks] was not asked about.
