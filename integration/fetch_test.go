@@ -183,9 +183,14 @@ func TestSecretsReachOnlyTheirPublisher(t *testing.T) {
 	c.Env = []string{"PASSWORD=password-hush", "TOKEN=token-hush", "KEY=key-hush"}
 	c.Start(config).Want(403, "/", ct.From("192.0.2.1"))
 
-	first := p.requestsFor("/list")[0]
-	if _, password, _ := first.BasicAuth(); password != "password-hush" || first.Header.Get("Key") != "key-hush" || first.URL.RawQuery != "token=token-hush" {
-		t.Errorf("the publisher got %s %v", first.URL, first.Header)
+	// The two lists are fetched side by side, so in either order.
+	secrets := map[string]string{}
+	for _, request := range p.requestsFor("/list") {
+		_, password, _ := request.BasicAuth()
+		secrets[request.URL.RawQuery] = password + request.Header.Get("Key")
+	}
+	if fmt.Sprint(secrets) != "map[token=other-hush: token=token-hush:password-hushkey-hush]" {
+		t.Errorf("the publisher got the secrets %v", secrets)
 	}
 	if got := mirror.requestsFor("/file")[0].Header; got.Get("Key")+got.Get("Authorization")+got.Get("Referer") != "" {
 		t.Errorf("the other host got %v", got)
