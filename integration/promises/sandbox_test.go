@@ -33,7 +33,12 @@ type sandbox struct {
 // object is a part of a JSON config, of which most is Caddy's and passes through.
 type object = map[string]any
 
-const emptyConfig = `{"admin": {"config": {"persist": false}}}`
+const (
+	emptyConfig = `{"admin": {"config": {"persist": false}}}`
+
+	decisionsPath = "/v1/decisions/stream"
+	oneDecision   = `{"new": [{"id": 7, "origin": "CAPI", "scenario": "http-probing", "scope": "Ip", "type": "ban", "value": "203.0.113.200", "duration": "1h"}]}`
+)
 
 var (
 	dataFile = regexp.MustCompile(`"[^"]*\.(mmdb|txt|csv)"`)
@@ -52,6 +57,8 @@ func newSandbox(t *testing.T) *sandbox {
 			w.WriteHeader(http.StatusUnauthorized)
 		} else if r.URL.Path == "/published-list" {
 			fmt.Fprintln(w, "203.0.113.0/24")
+		} else if r.URL.Path == decisionsPath {
+			fmt.Fprint(w, oneDecision)
 		}
 	}))
 	t.Cleanup(upstream.Close)
@@ -128,6 +135,12 @@ func (s *sandbox) tryLoad(t *testing.T, released releasedConfig, text string) (s
 		// A bot_acl has sources that no config names.
 		config.Apps["guard"]["crawlers"] = object{"ranges": object{"all": "http://" + s.upstream + "/published-list"}, "resolvers": "off"}
 	}
+
+	if guard := config.Apps["guard"]; guard["crowdsec"] != nil {
+		guard["crowdsec"] = object{"url": "http://" + s.upstream, "key": "bouncer"}
+	}
+	// The sandbox shares the machine's firewall.
+	delete(config.Apps["guard"], "nftables")
 
 	for _, server := range members(config.Apps["http"], "servers") {
 		sites = append(sites, ct.FreePort(t))

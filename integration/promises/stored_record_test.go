@@ -51,6 +51,9 @@ var storedScenario = []struct{ name, options, client, token, before, after strin
 	{"shadow", "rate 1/h\nban 1d\nmode log_only", "192.0.2.4", "", "ok ok", "ok"},
 }
 
+// billed is the limiter whose usage is listed.
+const billed = "billed"
+
 // storedStories are for limiters that need more than one kind of request. Each
 // name in a path stands for both of its limiters.
 var storedStories = []struct {
@@ -64,6 +67,16 @@ var storedStories = []struct {
 	{"windows", "rate 5/d\nrate_from header:X-Rate\ntier header:Token {\ntrial 3/h\n}", windowsBefore, windowsAfter},
 	{"token_windows", "rate 5/d\nalgorithm token_bucket\nrate_from header:X-Rate\ntier header:Token {\ntrial 3/h\n}", windowsBefore, windowsAfter},
 	{"log_windows", "rate 5/d\nalgorithm sliding_log\nrate_from header:X-Rate\ntier header:Token {\ntrial 3/h\n}", windowsBefore, windowsAfter},
+	// The owner has signed in, and then a guesser has filled the count that strangers share.
+	{
+		"trust", "rate 2/h\nkey header:Token\ncount_status 401\ntrust_status 200",
+		[]step{{"", "192.0.2.80", "a", "ok"}, {"", "192.0.2.82", "a", "wrong wrong"}},
+		[]step{{"", "192.0.2.81", "a", "rate_limit"}, {"", "192.0.2.80", "a", "ok"}},
+	},
+	{billed, "rate 2/month\nkey header:Token\nlabel host\ntier header:Token {\nbig 5G/month\nfree unlimited\n}",
+		[]step{{"", "192.0.2.1", "a", "ok ok rate_limit"}, {"", "192.0.2.1", "big", "ok"}, {"", "192.0.2.1", "free", "ok ok ok"}},
+		[]step{{"", "192.0.2.1", "a", "rate_limit"}},
+	},
 	// The client is reset before the data is copied.
 	{"reset", "rate 2/month\nban 1d", []step{{"", "192.0.2.70", "", "ok ok rate_limit"}}, []step{{"", "192.0.2.70", "", "ok ok"}}},
 }
@@ -111,6 +124,8 @@ const storedSites = `
 	ip_acl /fetched busy
 	ip_acl /named named
 	ip_acl /challenged challenged
+	@guesser client_ip 192.0.2.82
+	respond @guesser wrong 401
 	handle /slots {
 		reverse_proxy $UPSTREAM
 	}
@@ -179,6 +194,7 @@ func makeOverrides(t *testing.T, c *ct.Caddy) []step {
 	postAdmin(t, c, "set", `{"policy": "tier", "rate": "2/h", "tier": "guest"}`)
 	postAdmin(t, c, "mode", `{"policy": "mode", "mode": "log_only", "for": "2h"}`)
 	postAdmin(t, c, "set", `{"policy": "shop", "mode": "enforce", "rate": "1/h", "burst": 2, "deny_cidr": ["192.0.2.60"], "deny_user_agent": ["bot"], "require_user_agent": true}`)
+	postAdmin(t, c, "grant", `{"policy": "billed", "key": "granted", "amount": 1, "reason": "ticket"}`)
 	c.Admin("/guard/overrides/"+postAdmin(t, c, "ban", `{"target": "203.0.113.7", "for": "1h"}`).ID, ct.Method("DELETE"))
 	postAdmin(t, c, "reset", `{"target": "192.0.2.70"}`)
 	return []step{
@@ -189,6 +205,7 @@ func makeOverrides(t *testing.T, c *ct.Caddy) []step {
 		{"/set", "203.0.113.7", "", "ok ok rate_limit"},
 		{"/tier", "192.0.2.53", "guest", "ok ok rate_limit"},
 		{"/mode", "192.0.2.1", "", "ok ok"},
+		{"/billed", "192.0.2.1", "granted", "ok ok ok rate_limit"},
 		{"/shop", "192.0.2.60", "", "deny_cidr"},
 		{"/shop", "192.0.2.1", "", "ok ok rate_limit"},
 	}
@@ -260,6 +277,8 @@ func recordStored(t *testing.T) (s stored) {
 	s.Pass = challengetest.Solve(challengetest.Puzzle(t, c.Want(403, "/challenged", asVisitor...).Body))
 	take(t, c, traffic)
 	c.Want(200, "/saved_nearly_banned", ct.From("192.0.2.6"), ct.Header("Host", "example.com"), ct.Header("Sec-Fetch-Site", "cross-site"))
+	// A page could have caused this offence, so its ban is doubtful.
+	c.Get("/trap", ct.From("192.0.2.7"), ct.Header("Host", "example.com"), ct.Header("Sec-Fetch-Site", "cross-site"))
 
 	// After a save, later records replace earlier ones: a reset, a second offence, and
 	// a default window whose second event comes late.
@@ -275,6 +294,7 @@ func recordStored(t *testing.T) (s stored) {
 	ct.Eventually(t, "a request in flight, and one that waits", func() bool { return entered.Load() && len(redis.Keys("*}q*")) > 0 })
 	s.Time = time.Now().UTC()
 	s.Overrides, s.Bans = c.Admin("/guard/overrides").Body, c.Admin("/guard/bans").Body
+	s.Usage, s.SavedUsage = c.Admin("/guard/usage?policy="+billed).Body, c.Admin("/guard/usage?policy=saved_"+billed).Body
 	for _, name := range slices.Sorted(slices.Values(redis.Keys("*"))) {
 		if !strings.Contains(name, ":probe:") {
 			s.Keys = append(s.Keys, copyKey(t, redis, name))

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -26,9 +27,11 @@ type stored struct {
 	Files    map[string][]byte `json:"files,omitempty"`
 	Keys     []storedKey       `json:"keys"`
 	Pass     string            `json:"pass,omitempty"`
-	// Overrides and Bans are what the admin API listed.
-	Overrides string `json:"overrides"`
-	Bans      string `json:"bans,omitempty"`
+	// These are what the admin API listed. Usage is in the keys, and SavedUsage in the files.
+	Overrides  string `json:"overrides"`
+	Bans       string `json:"bans,omitempty"`
+	Usage      string `json:"usage,omitempty"`
+	SavedUsage string `json:"saved_usage,omitempty"`
 	// Counts follow from the keys, Saved from the files, Banned from the bans of
 	// either, and Overridden from the overrides.
 	Counts     []step `json:"counts"`
@@ -66,6 +69,7 @@ func TestReleasedDataIsReadWhole(t *testing.T) {
 			released.wantBans(t, c, age)
 			wantStoreBans(t, c, "?client=192.0.2.2")
 			take(t, c, released.Counts)
+			wantUsage(t, c, billed, released.Usage)
 			wantStoreBans(t, c, "")
 			released.wantOverrides(t, c, age)
 		})
@@ -92,6 +96,7 @@ func TestReleasedDataIsReadWhole(t *testing.T) {
 			_, publisher := released.start(t, c, redistest.Start(t, redistest.Options{}), "")
 			released.wantBans(t, c, age)
 			take(t, c, released.Saved)
+			wantUsage(t, c, "saved_"+billed, released.SavedUsage)
 			released.wantCopies(t, c, publisher, age)
 			pass := shiftPass(t, released.Pass, released.Files["challenge.json"], age)
 			c.Want(200, "/challenged", append(asVisitor, ct.Header("Cookie", challengetest.Cookie(pass)))...)
@@ -174,12 +179,20 @@ func (s stored) wantBans(t *testing.T, c *ct.Caddy, age time.Duration) {
 	}
 }
 
+func wantUsage(t *testing.T, c *ct.Caddy, limiter, released string) {
+	if released != "" {
+		thisMonth := `"period":"` + time.Now().UTC().Format("2006-01")
+		wantListed(t, c, "usage?policy="+limiter, regexp.MustCompile(`"period": ?"[\d-]+`).ReplaceAllString(released, thisMonth))
+	}
+}
+
 // wantListed checks that a route lists what the release did, with every field that it had.
 func wantListed(t *testing.T, c *ct.Caddy, route, released string) {
+	list, _, _ := strings.Cut(route, "?")
 	itemsIn := func(answer string) (items []object) {
 		var fields map[string]json.RawMessage
 		must(t, json.Unmarshal([]byte(answer), &fields))
-		must(t, json.Unmarshal(fields[route], &items))
+		must(t, json.Unmarshal(fields[list], &items))
 		// An operator's ban is checked as an override.
 		return slices.DeleteFunc(items, func(item object) bool { return item["override"] != nil })
 	}

@@ -3,6 +3,8 @@ package promises
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"reflect"
 	"regexp"
 	"slices"
@@ -42,10 +44,29 @@ var surfaceConfig = ct.Site(`
 	abuse_defense shop {
 		rate 100/h
 	}
+	crowdsec $CROWDSEC bouncer
+	crawlers {
+		ranges all off
+		resolvers off
+	}
+	bot_acl bots deny ai
+	load_shed shed
+	rate_limit monthly 10/month {
+		key header:Token
+		label host
+	}
+	rate_limit trap 0/s {
+		ban 1h everywhere
+	}
 	rate_limit api 1/h {
 		concurrent 5
 	}`, `
 	log
+	bot_acl bots
+	load_shed shed
+	rate_limit /trap trap
+	rate_limit /monthly monthly
+	respond /monthly "limit={guard.limit} remaining={guard.remaining} used={guard.used} cost={guard.cost}"
 	abuse_defense shop
 	ip_acl listed
 	geo_acl places
@@ -138,7 +159,9 @@ func servedNames(t *testing.T, config string) (names []string) {
 	database := mmdbtest.Countries(map[string]string{"192.0.2.0/24": "US-TX"})
 	database.Networks["192.0.2.0/24"]["autonomous_system_number"] = mmdbtest.ASN(64500)["autonomous_system_number"]
 	c := ct.New(t).WriteFile("places.mmdb", string(database.Bytes(t))).WriteFile("list.txt", "203.0.113.0/24\n")
-	c.Start(strings.ReplaceAll(config, "$REDIS", redistest.Start(t, redistest.Options{}).URL()))
+	crowdSec := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, oneDecision) }))
+	t.Cleanup(crowdSec.Close)
+	c.Start(strings.NewReplacer("$REDIS", redistest.Start(t, redistest.Options{}).URL(), "$CROWDSEC", crowdSec.URL).Replace(config))
 	awaitStore(t, c)
 
 	client := ct.From("192.0.2.7")
@@ -166,6 +189,23 @@ func servedNames(t *testing.T, config string) (names []string) {
 		names = append(names, answerFields(fmt.Sprintf("route %s /guard/%s ", method, route), answer)...)
 		id, _ = answer["id"].(string)
 		return id
+	}
+	// The configs of the first two releases have no bans and no quota.
+	if strings.Contains(config, "rate_limit monthly") {
+		for value := range strings.FieldsSeq(c.Want(200, "/monthly", client, ct.Header("Token", "t")).Body) {
+			names = append(names, "placeholder guard."+value)
+		}
+		line := c.WantLogs(1, "http.log.access", `"uri":"/monthly"`)[0]
+		for _, field := range []string{"guard_used", "guard_cost", "guard_quota"} {
+			names = append(names, "access log "+field+"="+line.Field(field))
+		}
+		c.Want(429, "/trap", ct.From("192.0.2.66"))
+		ct.Eventually(t, "CrowdSec's decision", func() bool { return c.Metric("caddy_guard_crowdsec_decisions") == 1 })
+		call("POST", "grant", `{"policy": "monthly", "key": "t", "amount": 5, "reason": "r"}`)
+		call("GET", "usage?policy=monthly", "")
+		call("GET", "bans", "")
+		call("POST", "search-bans", `{"search": "192.0.2"}`)
+		call("POST", "unban", `{"target": "192.0.2.66", "reason": "r"}`)
 	}
 	call("GET", "top?policy=api&limit=5", "")
 	call("POST", "explain", `{"address": "192.0.2.7", "key": "192.0.2.7", "attributes": {"host": "example.com"}}`)
