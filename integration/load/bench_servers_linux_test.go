@@ -54,8 +54,9 @@ const floorSites = `:$PORT_IDLE {
 	header {
 		Cache-Control no-store
 		Retry-After 86400
+		X-Should-Retry false
 	}
-	respond 429
+	respond "Too Many Requests" 429
 }
 `
 
