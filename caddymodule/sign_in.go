@@ -30,7 +30,7 @@ func mayHaveSignedIn(r *http.Request, status int, header http.Header) bool {
 // leadsBack reports whether a redirect's target is the page that was asked for, in any spelling or format.
 func leadsBack(asked, target *url.URL) bool {
 	// Where one path serves every page, as DokuWiki's /doku.php does, a good login leads back to it too.
-	if asked.Path == target.Path && (asked.Path == "/" || strings.Contains(asked.Path, ".php")) {
+	if asked.Path == target.Path && (asked.Path == "/" || strings.HasSuffix(asked.Path, ".php")) {
 		return false
 	}
 	from, to := routeOf(asked), routeOf(target)

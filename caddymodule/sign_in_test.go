@@ -16,6 +16,7 @@ func TestARedirectBackToTheLoginIsNoSuccess(t *testing.T) {
 			{"/login", "?error"}, {"/login/", "../login"}, {"/login", "https://www.example.com/login"}, {"/login", "/login;jsessionid=1?error"},
 			{"/login.json", "/login"}, {"/login.a/b", "/login"}, {"/login.do", "/login.jsp"}, {"/index.php/login", "/login"}, {"/login", "/index.php/login"},
 			{"/login.php/x", "/login.php"}, {"/DOKU.php", "/doku.php"}, {"/x/..;/login", "/"}, {"//login", "/"}, {"/login", "/%zz"},
+			{"/index.php/login", "/index.php/login?error"}, {"/login.php/x", "/login.php/x"},
 		},
 		true: {
 			{"/login", "/"}, {"/login", ""}, {"/login", "/logins"}, {"/login", "/log"}, {"/login", "/login/done"}, {"/login", "/home?from=/login"},
