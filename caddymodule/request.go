@@ -25,15 +25,14 @@ func requestEvent(r *http.Request) engine.Event {
 func notedEvent(r *http.Request, event *engine.Event, keepNotes, counts bool) (notes *describe.Notes) {
 	event.Client, notes = describe.Client(r, keepNotes)
 	event.Attributes, event.Clock = requestAttributes{r}, engine.Now
-	if notes != nil {
-		event.Time, event.PassCounted, event.NotBanned = notes.Time, notes.PassCounted, notes.NotBanned
-	}
-	if counts || event.Time == 0 {
+	if notes == nil {
 		event.Time = engine.Now()
+		return nil
 	}
-	if notes != nil {
-		notes.Time = event.Time
+	if counts || notes.Time == 0 {
+		notes.SetTime(engine.Now())
 	}
+	event.Time, event.PassCounted, event.NotBanned = notes.Time, notes.PassCounted, notes.NotBanned
 	return notes
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"time"
 
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
 
@@ -36,6 +37,12 @@ type Notes struct {
 	charge    *Charge
 	// marks has our own values of the headers that `action count` sets.
 	marks map[string]string
+}
+
+// SetTime notes a new reading of the clock. The client of a request that has been held up may have been banned since.
+func (n *Notes) SetTime(now int64) {
+	const heldUp = 10 * time.Millisecond
+	n.Time, n.NotBanned = now, n.NotBanned && now-n.Time < int64(heldUp)
 }
 
 type variables map[string]any

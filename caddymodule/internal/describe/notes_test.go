@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"time"
 
 	"github.com/caddyserver/caddy/v2"
 	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
@@ -22,5 +23,15 @@ func TestAClientThatAnotherModuleChangesIsReadAndCheckedAgain(t *testing.T) {
 	caddyhttp.SetVar(r.Context(), caddyhttp.ClientIPVarKey, "::ffff:203.0.113.9")
 	if client, notes := Client(r, false); client.String() != "203.0.113.9" || notes.NotBanned {
 		t.Errorf("after the change, a gate has the client %s and the notes %+v", client, notes)
+	}
+}
+
+func TestARequestThatWasHeldUpIsCheckedForABanAgain(t *testing.T) {
+	notes := Notes{Time: int64(time.Hour), NotBanned: true}
+	if notes.SetTime(int64(time.Hour + time.Microsecond)); !notes.NotBanned {
+		t.Error("the very next gate checks again")
+	}
+	if notes.SetTime(int64(time.Hour + time.Second)); notes.NotBanned {
+		t.Error("a gate that is reached a second later does not check")
 	}
 }
