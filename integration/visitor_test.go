@@ -185,6 +185,33 @@ func TestAChallengeLosesNothing(t *testing.T) {
 	})
 }
 
+func TestAFormFollowsAnErrorRoutesRedirect(t *testing.T) {
+	t.Parallel()
+	upstream := startWitness(t, func(http.ResponseWriter, *http.Request) {})
+	c := ct.Start(t, ct.Site(fmt.Sprintf(easyPuzzle, ""), `
+		ip_acl deny all {
+			action challenge
+		}
+		error /gone 410
+		handle_errors 410 {
+			redir http://{hostport} 307
+		}
+		handle / {
+			reverse_proxy `+upstream.address+`
+		}`))
+	form := asBrowser(suspect, "same-origin", "navigate", "document")
+	page := c.Want(403, "/gone", append(form, ct.Post(limitFormType, "a=b"))...).Body
+	send := func(status int, path, cookies string) http.Header {
+		return c.Want(status, path, append(form, ct.Header("Cookie", cookiesAfter(t, page)+cookies), postOfPage(t, page))...).Header
+	}
+	permit, _, _ := strings.Cut(send(307, "/gone", "").Get("Set-Cookie"), ";")
+	send(400, "/", "")
+	send(200, "/", "; "+permit)
+	if got := upstream.only(t, "/"); got.body != "a=b" {
+		t.Errorf("the upstream got %+v", got)
+	}
+}
+
 func TestARefusalSaysWhatHappened(t *testing.T) {
 	t.Parallel()
 	const site = `

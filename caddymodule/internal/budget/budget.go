@@ -78,6 +78,16 @@ func (b *Budget) heaviestOver(l *Loan, bytes int64) (heaviest *Loan) {
 	return heaviest
 }
 
+// SetRecallable spares a loan for as long as it is the server that keeps it waiting, and not its client.
+// The loan must not grow meanwhile. It then ages afresh.
+func (b *Budget) SetRecallable(l *Loan, recallable bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if delete(b.recallable, l); recallable && l.bytes > 0 {
+		b.recallable[l] = time.Now()
+	}
+}
+
 // TakeBack ends a loan. A second call has no effect.
 func (b *Budget) TakeBack(l *Loan) {
 	b.mu.Lock()

@@ -2,6 +2,7 @@ package resend
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -27,7 +28,7 @@ type destination [sha256.Size]byte
 // destinationOf leaves out the port and "www.", since a redirect to another host can bring no permit.
 func destinationOf(u *url.URL) destination {
 	name := strings.TrimPrefix(strings.ToLower(u.Hostname()), "www.")
-	return sha256.Sum256(fmt.Appendf(nil, "%d %s %s", version.ChallengeForm, name, u.Path))
+	return sha256.Sum256(fmt.Appendf(nil, "%d %s %s", version.ChallengeForm, name, cmp.Or(u.Path, "/")))
 }
 
 // addressOf is where the client sent a request, before any rewrite.

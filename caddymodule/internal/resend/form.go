@@ -132,6 +132,8 @@ func (m *Memory) Restore(r *http.Request, sealer Sealer) (notes *Notes, err erro
 	if err := m.fill(nil, base64.NewDecoder(encoding, r.Body), mostHead+MostForm+sealRoom); err != nil {
 		return nil, err
 	}
+	// From here on, a recall would cut the body off on its way to the upstream.
+	shared.SetRecallable(&m.loan, false)
 	err = m.edit(func(sealed []byte) (body []byte, err error) {
 		if notes, body = open(r, sealed, sealer); notes == nil {
 			return nil, ErrUnreadable

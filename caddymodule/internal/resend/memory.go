@@ -37,6 +37,9 @@ func MemoryFor(client netip.Addr) *Memory {
 // Release ends the loan. A restored body stays readable, since error routes run later.
 func (m *Memory) Release() { shared.TakeBack(&m.loan) }
 
+// Answered makes what is left of a restored form recallable again, since its client may stall the answer.
+func (m *Memory) Answered() { shared.SetRecallable(&m.loan, true) }
+
 // edit replaces the form, unless it has been recalled.
 func (m *Memory) edit(change func(form []byte) ([]byte, error)) (err error) {
 	form := m.form.Load()

@@ -187,6 +187,27 @@ func TestOnlyAShortageEndsASlowUploadOrDownload(t *testing.T) {
 	})
 }
 
+func TestARestoredFormGivesWayOnlyOnceItIsAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sealed, _ := hold(t, post(bytes.NewReader(make([]byte, MostForm))))
+		waiting, answered, m := sendBack(t, sealed), pagesPost(t, sealed), memory(t, "192.0.2.2")
+		if _, err := m.Restore(answered, unsealed{}); err != nil {
+			t.Fatal(err)
+		}
+		m.Answered()
+		time.Sleep(time.Minute)
+		for i := range sharedBytes/MostForm + 3 {
+			stall(t, fmt.Sprint("203.0.113.", i))
+		}
+		if n, err := io.Copy(io.Discard, waiting.Body); n != MostForm || err != nil {
+			t.Errorf("a slow upstream gets %d bytes: %v", n, err)
+		}
+		if _, err := io.Copy(io.Discard, answered.Body); !errors.Is(err, ErrNoRoom) {
+			t.Errorf("a client that stalls its answer keeps its memory: %v", err)
+		}
+	})
+}
+
 func TestAFormThatHasBeenReadBorrowsNothing(t *testing.T) {
 	sealed, _ := hold(t, post(bytes.NewReader(make([]byte, MostForm))))
 	r := sendBack(t, sealed)

@@ -47,6 +47,13 @@ func (e *refusalError) restoreWriters(w http.ResponseWriter) http.ResponseWriter
 type ErrorPageHeaders struct{}
 
 func (ErrorPageHeaders) ServeHTTP(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
+	if edit, pending := caddyhttp.GetVar(r.Context(), pendingEditVar).(answerEdit); pending {
+		return serveEditing(w, r, func(w http.ResponseWriter) error { return serveErrorPage(w, r, next) }, edit)
+	}
+	return serveErrorPage(w, r, next)
+}
+
+func serveErrorPage(w http.ResponseWriter, r *http.Request, next caddyhttp.Handler) error {
 	cause, _ := r.Context().Value(caddyhttp.ErrorCtxKey).(error)
 	refusal, ok := errors.AsType[*refusalError](cause)
 	if !ok {

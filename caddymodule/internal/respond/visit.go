@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caddyserver/caddy/v2/modules/caddyhttp"
+
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/resend"
 	"github.com/caddyguard/caddy-guard/caddymodule/internal/respond/pages"
 	"github.com/caddyguard/caddy-guard/engine"
@@ -28,11 +30,12 @@ func MayFollowChallenge(r *http.Request) bool {
 // AfterChallenge restores a request that a challenge page has repeated, and renews a pass that is due.
 func AfterChallenge(w http.ResponseWriter, r *http.Request, c *engine.Challenger, event *engine.Event, serve func(http.ResponseWriter) error) error {
 	var notes *resend.Notes
+	var memory *resend.Memory
 	switch {
 	case r.Method == http.MethodGet && hasCookie(r, resend.NotePrefix) && showsPage(r):
 		notes = resend.RestoreNotes(r)
 	case r.Method == http.MethodPost && showsPage(r) && resend.IsSealed(r):
-		memory := resend.MemoryFor(event.Client)
+		memory = resend.MemoryFor(event.Client)
 		defer memory.Release()
 		var err error
 		if notes, err = memory.Restore(r, c); err != nil {
@@ -43,7 +46,10 @@ func AfterChallenge(w http.ResponseWriter, r *http.Request, c *engine.Challenger
 	if notes == nil && renewed == "" {
 		return serve(w)
 	}
-	return serveEditing(w, serve, func(status int, header http.Header) {
+	return serveEditing(w, r, serve, func(status int, header http.Header) {
+		if memory != nil {
+			memory.Answered()
+		}
 		if notes != nil {
 			notes.Answer(r, status, header)
 		}
@@ -62,8 +68,14 @@ func unrestored(err error) Answer {
 	return Answer{status: http.StatusBadRequest, explanation: explanation{given: true, cause: pages.Unreadable}}
 }
 
+// answerEdit changes the header of a final answer. The status is zero if it is Caddy that will choose one.
+type answerEdit func(status int, header http.Header)
+
+// pendingEditVar holds the [answerEdit] of a request that has failed, for [ErrorPageHeaders].
+const pendingEditVar = "guard_pending_edit"
+
 // serveEditing edits the header of the final answer, which error routes may be the ones to write.
-func serveEditing(w http.ResponseWriter, serve func(http.ResponseWriter) error, edit func(status int, header http.Header)) error {
+func serveEditing(w http.ResponseWriter, r *http.Request, serve func(http.ResponseWriter) error, edit answerEdit) error {
 	var editor *headerEditor
 	edited := false
 	editor = beforeStatus(w, func(header http.Header) {
@@ -74,7 +86,11 @@ func serveEditing(w http.ResponseWriter, serve func(http.ResponseWriter) error, 
 		}
 	})
 	err := serve(editor)
-	if !edited {
+	switch {
+	case edited:
+	case err != nil && hasErrorRoutes(r):
+		caddyhttp.SetVar(r.Context(), pendingEditVar, edit)
+	default:
 		edit(0, w.Header())
 	}
 	return err
