@@ -115,7 +115,7 @@ func (j *Job) lock(ctx context.Context) (unlock func(), err error) {
 	}
 	patience := lockPatience
 	if j.Brief {
-		patience = j.Patience
+		patience = j.left
 	}
 	waiting, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()

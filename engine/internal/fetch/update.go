@@ -106,11 +106,13 @@ type Job struct {
 	Overrule bool
 	// Options names what decides whether Accept takes an answer.
 	Options string
-	// Brief waits no longer than Patience for the publisher, or for a node that is
-	// asking it.
+	// Brief waits no longer than Patience leaves it for the publisher, or for a node that is
+	// asking it. Patience runs down until end is called, so a stored copy uses none.
 	Brief    bool
-	Patience time.Duration
+	Patience func() (left time.Duration, end func())
 
+	// left is what Patience gave.
+	left       time.Duration
 	storageErr error
 }
 
@@ -193,7 +195,12 @@ func (j *Job) Follow(ctx context.Context, state State, now time.Time) (State, er
 
 // update takes over what others have stored since state, and then fetches if that is still needed.
 func (j *Job) update(ctx context.Context, state State, now time.Time, starting bool, needed func(shared State) bool) (State, error) {
-	if j.Brief && j.Patience <= 0 {
+	if j.Brief {
+		var end func()
+		j.left, end = j.Patience()
+		defer end()
+	}
+	if j.Brief && j.left <= 0 {
 		return state, j.failure(errors.New("the load has waited long enough for other sources, so this one is fetched after it"))
 	}
 	started := time.Now()
@@ -220,7 +227,7 @@ func (j *Job) update(ctx context.Context, state State, now time.Time, starting b
 	if j.sharesState() && stored.Sum != have.Sum { // the storage needs the whole answer
 		have.ETag, have.LastModified = "", ""
 	}
-	a, err := j.getWithin(ctx, j.Patience-time.Since(started), have, now)
+	a, err := j.getWithin(ctx, j.left-time.Since(started), have, now)
 	if ctx.Err() != nil && err != nil {
 		return State{state.Copy, attempt}, ctx.Err()
 	}

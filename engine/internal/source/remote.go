@@ -184,11 +184,7 @@ func (s *Set) start(w *watched, optional bool) error {
 		}
 		return err
 	}
-	if job.Brief = optional; optional {
-		var end func()
-		job.Patience, end = s.firsts.beginOptional()
-		defer end()
-	}
+	job.Brief, job.Patience = optional, s.firsts.beginOptional
 	s.loading.Unlock()
 	state, err := job.Start(context.Background(), time.Now())
 	s.loading.Lock()
