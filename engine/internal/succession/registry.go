@@ -14,7 +14,8 @@ import (
 
 const (
 	// mostRetiredKeys bounds the tables that wait for an edit to be undone. The oldest go first.
-	mostRetiredKeys = 1_000_000
+	// A table with few keys takes memory too, and a script may edit one limiter all day.
+	mostRetiredKeys, mostRetiredOfOne = 1_000_000, 16
 	// tendEvery is how often those are swept, and the document is checked. That grows with
 	// the limiters, so each of them adds tendPerLimiter.
 	tendEvery, tendPerLimiter = 10 * time.Second, 50 * time.Millisecond
@@ -37,7 +38,7 @@ type Registry struct {
 }
 
 type retiredTable struct {
-	identity string
+	limiter, identity string
 	*limit.Buckets
 }
 
@@ -56,11 +57,19 @@ func (r *Registry) commit(d *Load, inUse map[*limit.Buckets]bool) {
 	defer r.mu.Unlock()
 	for _, l := range r.running {
 		for identity, table := range l.Tables {
-			r.retired = append(r.retired, retiredTable{identity, table})
+			r.retired = append(r.retired, retiredTable{l.Name, identity, table})
 		}
 	}
 	r.running, r.blind = d.limiters, d.blind
 	r.retired = slices.DeleteFunc(r.retired, func(t retiredTable) bool { return inUse[t.Buckets] || t.Len() == 0 })
+	tables := map[string]int{}
+	for _, t := range r.retired {
+		tables[t.limiter]++
+	}
+	r.retired = slices.DeleteFunc(r.retired, func(t retiredTable) bool {
+		tables[t.limiter]--
+		return tables[t.limiter] >= mostRetiredOfOne
+	})
 	keys := 0
 	for i, t := range slices.Backward(r.retired) {
 		if keys += t.Len(); keys > mostRetiredKeys && i+1 < len(r.retired) {
@@ -121,7 +130,7 @@ func (d *Load) Run(ctx context.Context) {
 	}
 	d.save()
 	// A limiter that judges an old config's last events must not keep the others alive.
-	d.limiters = nil
+	d.limiters, d.names = nil, nil
 }
 
 // renamed returns the entries that live on under another name.

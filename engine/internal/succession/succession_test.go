@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -79,5 +80,22 @@ func TestTablesThatAreLeftBehindAreBoundedAndEnd(t *testing.T) {
 	}
 	if r.sweep(int64(2 * time.Hour)); len(r.retired) != 0 {
 		t.Errorf("%d tables outlast their counts", len(r.retired))
+	}
+}
+
+func TestEditsOfOneLimiterLeaveFewTablesBehind(t *testing.T) {
+	disk, r := storagetest.New(storagetest.Plain), new(Registry)
+	load := func(name, identity string) {
+		l := monthly(name)
+		l.Tables = map[string]*limit.Buckets{identity: l.Main}
+		limit.Take(0, []limit.Charge{{Limiter: &limit.Limiter{Buckets: l.Main}, Quota: limit.Quota{Events: 1, Window: time.Hour}, Cost: 1}})
+		run(r, disk, l, func() {})
+	}
+	load("removed", "removed")
+	for edit := range 100 {
+		load("edited", strconv.Itoa(edit))
+	}
+	if len(r.retired) != 1+mostRetiredOfOne || r.retiredAs("removed") == nil || r.retiredAs("98") == nil {
+		t.Errorf("the tables left behind are %v", r.retired)
 	}
 }
