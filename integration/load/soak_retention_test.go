@@ -26,16 +26,17 @@ func TestSoakConnectionsLeftOpen(t *testing.T) {
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			template := "{\n%s\n" + tc.options + "\n}\n" + tc.sites
-			heapAfterReloads := func(config func(generation int) string) (*ct.Caddy, float64) {
+			growthOverReloads := func(config func(generation int) string) (*ct.Caddy, float64) {
 				c := ct.Start(t, config(0))
+				before := vitalsOf(t, c).heap
 				for generation := 1; generation <= reloads; generation++ {
 					ct.Eventually(t, "a connection to be served", func() bool { return leaveOpen(t, c.Address("PORT"), tc.sent) })
 					c.Reload(config(generation))
 				}
-				return c, vitalsOf(t, c).heap
+				return c, vitalsOf(t, c).heap - before
 			}
-			_, without := heapAfterReloads(func(int) string { return strings.Replace(fmt.Sprintf(template, "", ""), "guard {\n\n}", "", 1) })
-			c, with := heapAfterReloads(func(generation int) string {
+			_, without := growthOverReloads(func(int) string { return strings.Replace(fmt.Sprintf(template, "", ""), "guard {\n\n}", "", 1) })
+			c, with := growthOverReloads(func(generation int) string {
 				var limiters strings.Builder
 				for i := range 298 {
 					fmt.Fprintf(&limiters, "rate_limit other%d 10/s\n", i)
@@ -43,10 +44,10 @@ func TestSoakConnectionsLeftOpen(t *testing.T) {
 				fmt.Fprintf(&limiters, "rate_limit slots {\nconcurrent 1000\n}\nrate_limit changed %d/s\n", 1000+generation)
 				return fmt.Sprintf(template, "guard {\n"+limiters.String()+"}", "rate_limit slots changed")
 			})
-			t.Logf("300 limiters and %d reloads: heap %.1f MiB, and %.1f MiB without guard", reloads, with, without)
-			// The running config's own limiters take about 2 MiB.
-			if with > without+5 {
-				t.Error("want at most 5 MiB more than without guard")
+			t.Logf("300 limiters and %d reloads: the heap grew by %.1f MiB, and by %.1f MiB without guard", reloads, with, without)
+			// Each config that stayed alive would add 3 MiB.
+			if with > without+3 {
+				t.Error("want at most 3 MiB more than without guard")
 			}
 			c.WantMetric(float64(reloads), "caddy_guard_rate_limit_in_flight", "policy=slots")
 		})
