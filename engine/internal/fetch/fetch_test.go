@@ -18,7 +18,7 @@ func TestOnlyADownloadUsesUpALoadsPatience(t *testing.T) {
 	w, waits := newWorld(t), 0
 	for range 2 {
 		n := w.node("https://lists.example/a", nil)
-		n.job.Brief, n.job.Patience = true, func() (time.Duration, func()) { return time.Minute, func() { waits++ } }
+		n.job.Patience = func() (time.Duration, func()) { return time.Minute, func() { waits++ } }
 		if err := n.start(); err != nil || n.serving != "one\n" || waits != 1 {
 			t.Errorf("it serves %q after %d waits: %v", n.serving, waits, err)
 		}

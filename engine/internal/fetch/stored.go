@@ -109,19 +109,15 @@ var errLocked = errors.New("another node is still downloading it")
 
 // lock keeps other nodes from downloading at the same time. A storage that
 // cannot lock does not stop the download.
-func (j *Job) lock(ctx context.Context) (unlock func(), err error) {
+func (j *Job) lock(ctx context.Context, patience time.Duration) (unlock func(), err error) {
 	if !j.sharesState() {
 		return func() {}, nil
-	}
-	patience := lockPatience
-	if j.Brief {
-		patience = j.left
 	}
 	waiting, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	if unlock, err = j.Storage.Lock(waiting, "guard_source_"+j.ID()); err == nil {
 		return unlock, nil
-	} else if j.Brief && waiting.Err() != nil && ctx.Err() == nil {
+	} else if j.isBrief() && waiting.Err() != nil && ctx.Err() == nil {
 		return nil, errLocked
 	}
 	return func() {}, ctx.Err()

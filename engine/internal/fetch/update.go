@@ -106,15 +106,14 @@ type Job struct {
 	Overrule bool
 	// Options names what decides whether Accept takes an answer.
 	Options string
-	// Brief waits no longer than Patience leaves it for the publisher, or for a node that is
-	// asking it. Patience runs down until end is called, so a stored copy uses none.
-	Brief    bool
+	// Patience, if set, makes the job brief: it waits no longer than is left for the publisher, or
+	// for a node that is asking it. That runs down until end is called, so a stored copy uses none.
 	Patience func() (left time.Duration, end func())
 
-	// left is what Patience gave.
-	left       time.Duration
 	storageErr error
 }
+
+func (j *Job) isBrief() bool { return j.Patience != nil }
 
 func (j *Job) network() *Network {
 	if j.Network == nil {
@@ -144,7 +143,7 @@ func (j *Job) Start(ctx context.Context, now time.Time) (State, error) {
 		return state, fmt.Errorf("%s (it asked not to be tried before %s)", state.Error, clockTime(state.RetryAfter))
 	}
 	if j.waitsAfter(state, now) {
-		if j.Brief {
+		if j.isBrief() {
 			return state, state.err()
 		}
 		return state, fmt.Errorf("%s (to spare the publisher it is next asked at %s, or sooner with a shorter `refresh`)", state.Error, clockTime(state.Due(j.Refresh)))
@@ -157,7 +156,7 @@ func (j *Job) Start(ctx context.Context, now time.Time) (State, error) {
 // waitsAfter keeps a restart loop from spending a quota. A load that needs the data asks
 // at once if the publisher was not reached, or if the operator has changed the options.
 func (j *Job) waitsAfter(s State, now time.Time) bool {
-	return s.Error != "" && now.Before(s.Due(j.Refresh)) && (j.Brief && !s.Spent || s.Options == checksum([]byte(j.Options)))
+	return s.Error != "" && now.Before(s.Due(j.Refresh)) && (j.isBrief() && !s.Spent || s.Options == checksum([]byte(j.Options)))
 }
 
 func clockTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
@@ -195,16 +194,17 @@ func (j *Job) Follow(ctx context.Context, state State, now time.Time) (State, er
 
 // update takes over what others have stored since state, and then fetches if that is still needed.
 func (j *Job) update(ctx context.Context, state State, now time.Time, starting bool, needed func(shared State) bool) (State, error) {
-	if j.Brief {
+	patience := lockPatience
+	if j.isBrief() {
 		var end func()
-		j.left, end = j.Patience()
+		patience, end = j.Patience()
 		defer end()
 	}
-	if j.Brief && j.left <= 0 {
+	if patience <= 0 {
 		return state, j.failure(errors.New("the load has waited long enough for other sources, so this one is fetched after it"))
 	}
 	started := time.Now()
-	unlock, err := j.lock(ctx)
+	unlock, err := j.lock(ctx, patience)
 	if err != nil {
 		return state, j.failure(err)
 	}
@@ -227,7 +227,7 @@ func (j *Job) update(ctx context.Context, state State, now time.Time, starting b
 	if j.sharesState() && stored.Sum != have.Sum { // the storage needs the whole answer
 		have.ETag, have.LastModified = "", ""
 	}
-	a, err := j.getWithin(ctx, j.left-time.Since(started), have, now)
+	a, err := j.getWithin(ctx, patience-time.Since(started), have, now)
 	if ctx.Err() != nil && err != nil {
 		return State{state.Copy, attempt}, ctx.Err()
 	}
@@ -264,7 +264,7 @@ func (j *Job) update(ctx context.Context, state State, now time.Time, starting b
 // getWithin is [Job.get], which a brief job ends after the time that is left. The
 // publisher then counts as not reached, so that the next attempt comes soon.
 func (j *Job) getWithin(ctx context.Context, left time.Duration, have Copy, now time.Time) (answer, error) {
-	if !j.Brief {
+	if !j.isBrief() {
 		return j.get(ctx, have, now)
 	}
 	ctx, cancel := context.WithTimeout(ctx, left)

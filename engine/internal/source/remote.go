@@ -184,7 +184,9 @@ func (s *Set) start(w *watched, optional bool) error {
 		}
 		return err
 	}
-	job.Brief, job.Patience = optional, s.firsts.beginOptional
+	if optional {
+		job.Patience = s.firsts.beginOptional
+	}
 	s.loading.Unlock()
 	state, err := job.Start(context.Background(), time.Now())
 	s.loading.Lock()
