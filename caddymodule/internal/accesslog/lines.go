@@ -94,8 +94,6 @@ func (r *lineReader) split(data []byte, atEOF bool) (advance int, line []byte, e
 	return 0, nil, nil
 }
 
-func isPadding(c rune) bool { return c == ' ' || c == '\t' || c == 0 || c == 0x1a }
-
 // next returns the next line that is not blank, errLineTooLong in place of
 // one, or at the end the reader's error or io.EOF.
 func (r *lineReader) next() (string, error) {
@@ -106,7 +104,7 @@ func (r *lineReader) next() (string, error) {
 			return "", errLineTooLong
 		}
 		// Rotating by truncation leaves zeros, and joining files leaves their BOMs.
-		if line := bytes.TrimFunc(bytes.TrimPrefix(r.scanner.Bytes(), []byte("\ufeff")), isPadding); len(line) > 0 {
+		if line := bytes.Trim(bytes.TrimPrefix(r.scanner.Bytes(), []byte("\ufeff")), " \t\x00\x1a"); len(line) > 0 {
 			return string(line), nil
 		}
 	}

@@ -43,10 +43,7 @@ type Unmatched struct {
 
 func (u *Unmatched) add(host string) {
 	u.UnmatchedRequests++
-	if len(u.UnmatchedHosts) == mostUnmatchedHosts || slices.Contains(u.UnmatchedHosts, host) {
-		return
-	}
-	if host = fmt.Sprintf("%.255s", cmp.Or(withoutPort(host), "no host")); !slices.Contains(u.UnmatchedHosts, host) {
+	if host = fmt.Sprintf("%.255s", cmp.Or(withoutPort(host), "no host")); len(u.UnmatchedHosts) < mostUnmatchedHosts && !slices.Contains(u.UnmatchedHosts, host) {
 		u.UnmatchedHosts = append(u.UnmatchedHosts, host)
 	}
 }
@@ -118,17 +115,14 @@ func (a *App) Serve(record *accesslog.Record) {
 	}
 
 	first := servers[0].newVisit(record)
-	// A server's listener wrapper judges the requests that match none of its sites too.
-	if len(servers) == 1 {
-		if servers[0].wayFor(first).claim == noClaim {
-			a.add(record.Host)
-		}
-		servers[0].serve(first, "")
-		return
-	}
 	claimed := bestClaims(servers, first)
 	if len(claimed) == 0 {
 		a.add(record.Host)
+	}
+	// A server's listener wrapper judges the requests that match none of its sites too.
+	if len(servers) == 1 {
+		servers[0].serve(first, "")
+		return
 	}
 	// One site on HTTP and on HTTPS is two servers that do the same.
 	if len(claimed) > 1 && !slices.ContainsFunc(claimed, func(s *server) bool { return !slices.Equal(s.configFor(first), claimed[0].configFor(first)) }) {
