@@ -13,14 +13,14 @@ func TestRateLimitRefusal(t *testing.T) {
 	t.Parallel()
 	c := ct.Start(t, ct.Site("", limitOn("window", "4/h")+limitOn("one", "1/h")+
 		limitOn("estimate", "1/h", "algorithm sliding_window")+limitOn("token", "4/h", "burst 6")+
-		limitOn("log", "4/h", "algorithm sliding_log")))
+		limitOn("log", "4/h", "algorithm sliding_log")+limitOn("paced", "1/h", "algorithm paced_window")))
 	for _, tc := range []struct {
 		path  string
 		limit int
 		wait  time.Duration
 	}{
 		{"/window", 4, time.Hour}, {"/one", 1, time.Hour}, {"/estimate", 1, 2 * time.Hour},
-		{"/token", 6, 15 * time.Minute}, {"/log", 4, time.Hour},
+		{"/token", 6, 15 * time.Minute}, {"/log", 4, time.Hour}, {"/paced", 1, time.Hour},
 	} {
 		limitWantLeft(t, c, tc.limit, tc.path)
 		// Refused requests are not added, so they do not lengthen the wait.
